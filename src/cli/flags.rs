@@ -1,0 +1,102 @@
+//! The command line, built from the library's table of settings.
+
+use std::path::PathBuf;
+
+use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
+use dividend::run::keys::{self, Form, Key};
+use dividend::run::{KINDS, Kind};
+
+/// The commands that stop at a round's edge on a signal.
+pub const TRAINING_COMMANDS: [&str; 3] = ["train", "resume", "experiment"];
+
+const EXAMPLES: &str = "Examples:
+  dividend train maze --map den312d.map --out runs/den
+  dividend eval runs/den --from 20,10
+  mpirun -n 16 dividend train maze --algo ps-v5 --workers 15
+  dividend train jobs --trace cluster.swf --out runs/cluster
+  dividend compare jobs --policies llf,llf-tracked,runs/cluster";
+
+pub fn command() -> Command {
+    let run = || Arg::new("RUN").help("A run folder").required(true).value_parser(value_parser!(PathBuf));
+    let json = Arg::new("json").long("json").help("Print one JSON object").action(ArgAction::SetTrue).global(true);
+    let by_problem = |name, about, flags: fn(Command, &Kind) -> Command| {
+        let config =
+            Arg::new("config").long("config").value_name("FILE").help("A TOML file of settings, which flags override");
+        let problem = |kind: &Kind| {
+            flags(Command::new(kind.name).about(kind.about), kind)
+                .arg(config.clone().value_parser(value_parser!(PathBuf)))
+        };
+        Command::new(name)
+            .about(about)
+            .subcommand_required(true)
+            .subcommand_value_name("PROBLEM")
+            .subcommands(KINDS.iter().map(problem))
+    };
+    let moved_inputs = || {
+        any_problem(|key| key.form == Form::Path).into_iter().map(|flag| flag.help("Where the run's input file is now"))
+    };
+    Command::new("dividend")
+        .about("Parallel reinforcement learning on threads or MPI")
+        .version(env!("CARGO_PKG_VERSION"))
+        .after_help(EXAMPLES)
+        .subcommand_required(true)
+        .arg_required_else_help(true)
+        .args_override_self(true)
+        .arg(json)
+        .subcommand(by_problem("train", "Learn a policy", train))
+        .subcommand(
+            Command::new("resume")
+                .about("Continue a run, on any layout")
+                .arg(run())
+                .args(flags(keys::BUDGET, "Budget"))
+                .args(moved_inputs()),
+        )
+        .subcommand(
+            Command::new("eval")
+                .about("Evaluate a run's policy; flags default to the run's own")
+                .arg(run())
+                .args(any_problem(|_| true))
+                .args(flags(keys::EVALUATION, "Evaluation")),
+        )
+        .subcommand(by_problem("compare", "Evaluate heuristics and runs on the same episodes", compare))
+        .subcommand(Command::new("report").about("Write a run's HTML report").arg(run()).args(moved_inputs()))
+}
+
+fn train(command: Command, kind: &Kind) -> Command {
+    let command = command.args(flags(kind.problem_keys, "Problem")).args(flags(kind.learner_keys, "Learner"));
+    let command = command.args(flags(keys::TRAINING, "Rounds")).args(flags(keys::BUDGET, "Budget"));
+    command.args(flags(keys::EVALUATION, "Run")).args(flags(keys::OUTPUT, "Run"))
+}
+
+fn compare(command: Command, kind: &Kind) -> Command {
+    let policies = Arg::new("policies").long("policies").value_name("A,B").value_delimiter(',');
+    command
+        .arg(policies.help("Heuristics and run folders").default_values(kind.heuristics))
+        .args(flags(kind.problem_keys, "Problem"))
+        .args(flags(keys::EVALUATION, "Evaluation"))
+        .args(flags(keys::OUTPUT, "Evaluation"))
+}
+
+fn flags<'a>(keys: impl IntoIterator<Item = &'a Key>, heading: &'static str) -> Vec<Arg> {
+    let flag = |key: &Key| {
+        Arg::new(key.name).long(key.name).value_name(key.placeholder).help(key.help).allow_negative_numbers(true)
+    };
+    keys.into_iter().filter(|key| key.form != Form::Tables).map(|key| flag(key).help_heading(heading)).collect()
+}
+
+/// The problem flags of every kind, for commands that learn the kind from a run folder.
+fn any_problem(is_wanted: fn(&Key) -> bool) -> Vec<Arg> {
+    let mut all: Vec<Arg> = Vec::new();
+    for flag in KINDS.iter().flat_map(|kind| flags(kind.problem_keys.iter().filter(|key| is_wanted(key)), kind.name)) {
+        if all.iter().all(|other| other.get_id() != flag.get_id()) {
+            all.push(flag);
+        }
+    }
+    all
+}
+
+/// The names and values of the flags that are settings.
+pub fn settings(matches: &ArgMatches) -> Vec<(String, String)> {
+    let value = |name: &str| Some((name.to_owned(), matches.try_get_one::<String>(name).ok()??.clone()));
+    matches.ids().filter(|&id| id != "policies").filter_map(|id| value(id.as_str())).collect()
+}

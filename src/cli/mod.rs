@@ -1,0 +1,137 @@
+//! Flags in, text out. Only this module prints.
+
+mod flags;
+mod progress;
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use clap::ArgMatches;
+use dividend::engine::{Cluster, under_launcher};
+use dividend::run::{self, Config, Driver, Stop, Summary};
+use dividend::{Error, Result};
+use signal_hook::consts::{SIGINT, SIGTERM};
+
+use progress::{Progress, tell};
+
+pub fn main() -> ExitCode {
+    let cluster = match Cluster::join() {
+        Ok(cluster) => cluster,
+        // Every task fails alike, and one message is enough. A quiet task gives the first time to speak.
+        Err(_) if under_launcher().is_some_and(|rank| rank > 0) => {
+            std::thread::sleep(std::time::Duration::from_secs(1));
+            return ExitCode::from(2);
+        }
+        Err(error) => return fail(&error),
+    };
+    let interrupt = Arc::new(AtomicBool::new(false));
+    if !cluster.is_master() {
+        // The master decides when to stop, so that it can still take a checkpoint.
+        catch_signals(&interrupt);
+        if let Err(error) = run::serve(&cluster) {
+            fail(&error);
+            cluster.abort();
+        }
+        return ExitCode::SUCCESS;
+    }
+    let progress = Progress::new();
+    let mut driver = Driver::new(&cluster, &interrupt, |event| progress.show(&event));
+    let matches = match flags::command().try_get_matches() {
+        Ok(matches) => matches,
+        Err(usage) => {
+            let _ = usage.print();
+            return ExitCode::from(usage.exit_code() as u8);
+        }
+    };
+    let (command, matches) = matches.subcommand().expect("clap requires a command");
+    let json = matches.get_flag("json");
+    progress.set_json(json);
+    if flags::TRAINING_COMMANDS.contains(&command) {
+        catch_signals(&interrupt);
+    }
+    let output = execute(command, matches, &mut driver);
+    progress.clear();
+    let printed = output.and_then(|output| {
+        let text = if json { format!("{}\n", output.json) } else { output.text };
+        match std::io::stdout().write_all(text.as_bytes()) {
+            Err(cause) if cause.kind() != std::io::ErrorKind::BrokenPipe => {
+                Err(Error::Failed(format!("cannot print: {cause}")))
+            }
+            _ => Ok(()),
+        }
+    });
+    printed.map_or_else(|error| fail(&error), |()| ExitCode::SUCCESS)
+}
+
+fn fail(error: &Error) -> ExitCode {
+    tell(&format!("error: {error}"));
+    ExitCode::from(if matches!(error, Error::Input(_)) { 2 } else { 1 })
+}
+
+/// The first signal asks for a stop at the round's edge. A second Ctrl-C ends the process.
+fn catch_signals(interrupt: &Arc<AtomicBool>) {
+    let register = || {
+        signal_hook::flag::register_conditional_shutdown(SIGINT, 1, Arc::clone(interrupt))?;
+        signal_hook::flag::register(SIGINT, Arc::clone(interrupt))?;
+        signal_hook::flag::register(SIGTERM, Arc::clone(interrupt))
+    };
+    register().expect("SIGINT and SIGTERM can be caught");
+}
+
+/// A command's result, for people and for programs.
+struct Output {
+    text: String,
+    json: serde_json::Value,
+}
+
+fn execute(command: &str, matches: &ArgMatches, driver: &mut Driver) -> Result<Output> {
+    let run = || matches.get_one::<PathBuf>("RUN").expect("clap requires a run");
+    let note = |note: &str| tell(&format!("note: {note}"));
+    match command {
+        "train" => driver.train(problem_config(matches)?.0).map(trained),
+        "resume" => driver.resume(run(), &flags::settings(matches)).map(trained),
+        "eval" => {
+            let metrics = run::evaluate(run(), &flags::settings(matches), note)?;
+            Ok(Output { text: metrics.to_table().to_string(), json: metrics.to_json().into() })
+        }
+        "compare" => {
+            let (config, matches) = problem_config(matches)?;
+            let names = matches.get_many::<String>("policies").into_iter().flatten();
+            let comparison = run::compare(config, &names.map(|name| name.trim().to_owned()).collect::<Vec<_>>(), note)?;
+            let text =
+                format!("{}\nThe plot and the report are in {}\n", comparison.to_table(), comparison.out.display());
+            Ok(Output { text, json: comparison.to_json() })
+        }
+        "report" => {
+            let page = run::report(run(), &flags::settings(matches))?.display().to_string();
+            Ok(Output { text: format!("{page}\n"), json: serde_json::json!({ "report": page }) })
+        }
+        _ => unreachable!("clap knows no other command"),
+    }
+}
+
+/// The flags after a problem's name, laid over its config file.
+fn problem_config(matches: &ArgMatches) -> Result<(Config, &ArgMatches)> {
+    let (problem, matches) = matches.subcommand().expect("clap requires a problem");
+    let base = match matches.get_one::<PathBuf>("config") {
+        Some(file) => Config::from_file(file, Some(problem))?,
+        None => Config::new(problem)?,
+    };
+    Ok((base.kind().config_of(&flags::settings(matches))?.over(base), matches))
+}
+
+fn trained(summary: Summary) -> Output {
+    let out = summary.out.clone().unwrap_or_default();
+    let advice = match summary.stopped {
+        Stop::TimeLimit | Stop::Interrupted => ", and `dividend resume` continues it",
+        Stop::Stalled => ". It stalled: some moves lie beyond --step-cap from the start",
+        _ => "",
+    };
+    Output {
+        text: format!("\n{}\nThe run is in {}{advice}\n", summary.to_table(), out.display()),
+        json: summary.to_json(),
+    }
+}

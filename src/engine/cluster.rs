@@ -1,0 +1,134 @@
+//! Where workers run: this process's threads, and the other ranks if there are any.
+
+use std::num::NonZero;
+
+use super::launcher::Launch;
+use super::threads::Threads;
+use crate::{Error, Result};
+
+/// Moves byte messages of any size between ranks. Messages between two ranks stay in order.
+pub(super) trait Transport {
+    /// Replaces `message` on every other rank with rank 0's.
+    fn broadcast(&self, message: &mut Vec<u8>);
+    fn send(&self, to: usize, message: &[u8]);
+    fn receive(&self, from: usize, message: &mut Vec<u8>);
+    /// Ends every rank at once.
+    fn abort(&self) -> !;
+}
+
+/// The ranks of a job as one of them sees it.
+pub(super) struct Ranks {
+    pub rank: usize,
+    /// Each rank's share of the cores that it may use; below 1 where ranks outnumber cores.
+    pub cores: Vec<f64>,
+    pub transport: Option<Box<dyn Transport>>,
+}
+
+impl Ranks {
+    fn alone() -> Self {
+        Self { rank: 0, cores: vec![usable_cores() as f64], transport: None }
+    }
+}
+
+pub(super) fn usable_cores() -> usize {
+    std::thread::available_parallelism().map_or(1, NonZero::get)
+}
+
+/// The ranks and threads at a program's disposal.
+pub struct Cluster {
+    ranks: Ranks,
+}
+
+impl Cluster {
+    /// This process alone.
+    pub fn local() -> Self {
+        Self { ranks: Ranks::alone() }
+    }
+
+    /// Joins the MPI job if a launcher started this process, and is [`local`](Self::local) otherwise.
+    /// Call it once. A launcher that does not match the build is refused.
+    pub fn join() -> Result<Self> {
+        let ranks = match Launch::detect() {
+            #[cfg(feature = "mpi")]
+            Some(launch) => super::mpi::join(&launch)?,
+            #[cfg(not(feature = "mpi"))]
+            Some(launch) if launch.least_tasks() > 1 => {
+                return Err(Error::input(
+                    "a launcher started several tasks, but this build has no MPI: build it with `--features mpi`",
+                ));
+            }
+            _ => Ranks::alone(),
+        };
+        Ok(Self { ranks })
+    }
+
+    /// Whether this is rank 0, which merges and is the only one to touch files.
+    pub fn is_master(&self) -> bool {
+        self.ranks.rank == 0
+    }
+
+    /// The number of ranks.
+    pub fn ranks(&self) -> usize {
+        self.ranks.cores.len()
+    }
+
+    /// The number of cores under all ranks together.
+    pub fn cores(&self) -> usize {
+        (self.ranks.cores.iter().sum::<f64>().round() as usize).max(1)
+    }
+
+    /// Each rank's threads: `wanted`, or else its share of the cores.
+    pub fn threads(&self, wanted: Option<usize>) -> Vec<usize> {
+        self.ranks.cores.iter().map(|&cores| wanted.unwrap_or((cores as usize).max(1))).collect()
+    }
+
+    /// Replaces `message` on every other rank with the master's. Every rank must call it.
+    pub fn broadcast(&self, message: &mut Vec<u8>) {
+        if let Some(transport) = &self.ranks.transport {
+            transport.broadcast(message);
+        }
+    }
+
+    /// Ends all ranks with exit status 1, after a failure that the others cannot know of.
+    pub fn abort(&self) -> ! {
+        self.ranks.transport.as_ref().map_or_else(|| std::process::exit(1), |transport| transport.abort())
+    }
+
+    pub(super) fn rank(&self) -> usize {
+        self.ranks.rank
+    }
+
+    pub(super) fn transport(&self) -> &dyn Transport {
+        self.ranks.transport.as_deref().expect("only a job of several ranks has remote workers")
+    }
+
+    /// Starts this rank's threads, and says which rank each worker runs on.
+    pub(super) fn seat(&self, workers: usize, threads: Option<usize>) -> Result<(Threads, Vec<usize>)> {
+        let threads = self.threads(threads);
+        if workers == 0 || threads.contains(&0) {
+            return Err(Error::input("a run needs at least one worker and one thread"));
+        }
+        let homes = homes(&threads, workers);
+        let local_workers = homes.iter().filter(|&&rank| rank == self.rank()).count();
+        Ok((Threads::new(threads[self.rank()].min(local_workers))?, homes))
+    }
+}
+
+/// Deals workers to threads, rank by rank. Rank 0 comes last, because it also merges.
+fn homes(threads: &[usize], workers: usize) -> Vec<usize> {
+    let most = threads.iter().copied().max().unwrap_or(1);
+    let ranks_with = |thread| (1..threads.len()).chain([0]).filter(move |&rank| thread < threads[rank]);
+    (0..most).flat_map(ranks_with).cycle().take(workers).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::homes;
+
+    #[test]
+    fn the_master_is_the_last_to_get_a_worker() {
+        assert_eq!(homes(&[1; 16], 15), Vec::from_iter(1..16));
+        assert_eq!(homes(&[1, 1, 1], 5), [1, 2, 0, 1, 2]);
+        assert_eq!(homes(&[1, 3], 5), [1, 0, 1, 1, 1]);
+    }
+}

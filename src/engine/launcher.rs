@@ -1,0 +1,36 @@
+//! Tells from the environment whether an MPI launcher started this process.
+
+/// Each launcher's variables for the number of tasks and this task's rank, innermost launcher first.
+/// Slurm's job-level variables are left out, because a plain batch script has them too.
+const LAUNCHERS: [(&str, &str); 4] = [
+    ("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK"),
+    ("PMI_SIZE", "PMI_RANK"),
+    ("SLURM_STEP_NUM_TASKS", "SLURM_PROCID"),
+    ("PMIX_SIZE", "PMIX_RANK"),
+];
+
+/// What a launcher says about this process.
+pub(super) struct Launch {
+    pub tasks: Option<usize>,
+    pub rank: usize,
+}
+
+impl Launch {
+    pub fn detect() -> Option<Self> {
+        let number = |name: &str| std::env::var(name).ok()?.parse().ok();
+        let sized = LAUNCHERS
+            .iter()
+            .find_map(|&(tasks, rank)| Some(Self { tasks: Some(number(tasks)?), rank: number(rank).unwrap_or(0) }));
+        sized.or_else(|| Some(Self { tasks: None, rank: number("PMIX_RANK")? }))
+    }
+
+    /// The fewest tasks that this launch can have.
+    pub fn least_tasks(&self) -> usize {
+        self.tasks.unwrap_or(self.rank + 1)
+    }
+}
+
+/// This process's rank as its launcher gives it, or `None` if no MPI launcher started it.
+pub fn under_launcher() -> Option<usize> {
+    Launch::detect().map(|launch| launch.rank)
+}

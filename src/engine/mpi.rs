@@ -1,0 +1,162 @@
+//! The MPI transport: the only module that names the `mpi` crate.
+//!
+//! MPI's blocking calls spin, which starves working ranks wherever ranks outnumber cores. So every
+//! call here is non-blocking, and a rank that has waited for a while sleeps between polls. A message
+//! starts with a small frame, which both sides wait for in that way. A larger body follows in chunks
+//! once both are awake, since a sleeping side would stall the transfer.
+
+use std::time::{Duration, Instant};
+
+use mpi::Threading;
+use mpi::collective::SystemOperation;
+use mpi::environment::Universe;
+use mpi::request::{Request, Scope, scope};
+use mpi::topology::SimpleCommunicator;
+use mpi::traits::{Communicator, CommunicatorCollectives, Destination, Root, Source};
+
+use super::cluster::{Ranks, Transport, usable_cores};
+use super::launcher::Launch;
+use crate::{Error, Result};
+
+/// Small enough for every MPI to send at once, and to fit one Ethernet packet.
+const FRAME_BYTES: usize = 256;
+const LENGTH_BYTES: usize = size_of::<u64>();
+/// Far below the 2 GiB that MPI's 32-bit counts allow.
+const CHUNK_BYTES: usize = 1 << 24;
+/// Core numbers wrap at this, which is above any host's.
+const MAX_CORES: usize = 4096;
+
+type Frame = [u8; FRAME_BYTES];
+
+struct Mpi {
+    world: SimpleCommunicator,
+    /// How long to wait for a frame before sleeping between polls.
+    stay_awake: Duration,
+    _finalises_on_drop: Universe,
+}
+
+pub(super) fn join(launch: &Launch) -> Result<Ranks> {
+    let (universe, granted) = mpi::initialize_with_threading(Threading::Funneled)
+        .ok_or_else(|| Error::Failed("MPI is already initialised in this process".to_owned()))?;
+    let world = universe.world();
+    let size = world.size() as usize;
+    if launch.tasks.is_some_and(|tasks| tasks != size) || launch.least_tasks() > size {
+        return Err(Error::Input(format!(
+            "the launcher started {} tasks, but MPI sees {size}: use the launcher of the MPI that this build links to",
+            launch.least_tasks()
+        )));
+    }
+    if granted < Threading::Funneled {
+        return Err(Error::Failed("this MPI does not allow threads inside a rank".to_owned()));
+    }
+    let share = share_of_cores(&world);
+    let mut cores = vec![0.0; size];
+    world.all_gather_into(&share, &mut cores[..]);
+    let stay_awake = if share < 1.0 { Duration::from_micros(200) } else { Duration::from_millis(50) };
+    let rank = world.rank() as usize;
+    Ok(Ranks { rank, cores, transport: Some(Box::new(Mpi { world, stay_awake, _finalises_on_drop: universe })) })
+}
+
+/// Divides each core among the ranks of this host that may run on it.
+fn share_of_cores(world: &SimpleCommunicator) -> f64 {
+    let mut mine = vec![0u32; MAX_CORES];
+    for core in core_affinity::get_core_ids().unwrap_or_default() {
+        mine[core.id % MAX_CORES] = 1;
+    }
+    let mut users = vec![0u32; MAX_CORES];
+    world.split_shared(0).all_reduce_into(&mine[..], &mut users[..], SystemOperation::sum());
+    let rivals = mine.iter().zip(&users).map(|(mine, users)| mine * users).max().unwrap_or(0);
+    usable_cores() as f64 / f64::from(rivals.max(1))
+}
+
+fn wait<'a, D: ?Sized, S: Scope<'a>>(mut request: Request<'a, D, S>, stay_awake: Duration) {
+    let began = Instant::now();
+    while let Err(pending) = request.test() {
+        request = pending;
+        match began.elapsed() {
+            waited if waited < stay_awake => std::thread::yield_now(),
+            waited => std::thread::sleep((waited / 32).min(Duration::from_millis(2))),
+        }
+    }
+}
+
+/// The frame that starts `message`, and the part of it that does not fit.
+fn frame(message: &[u8]) -> (Frame, usize) {
+    let mut frame = [0; FRAME_BYTES];
+    let head = message.len().min(FRAME_BYTES - LENGTH_BYTES);
+    frame[..LENGTH_BYTES].copy_from_slice(&(message.len() as u64).to_le_bytes());
+    frame[LENGTH_BYTES..][..head].copy_from_slice(&message[..head]);
+    (frame, head)
+}
+
+/// Sizes `message` as `frame` says, copies its start, and returns the part that is still to come.
+fn unframe<'a>(frame: &Frame, message: &'a mut Vec<u8>) -> &'a mut [u8] {
+    let (length, head) = frame.split_first_chunk::<LENGTH_BYTES>().expect("a frame holds a length");
+    message.resize(u64::from_le_bytes(*length) as usize, 0);
+    let head = &head[..head.len().min(message.len())];
+    message[..head.len()].copy_from_slice(head);
+    &mut message[head.len()..]
+}
+
+impl Mpi {
+    fn broadcast_part(&self, part: &mut [u8], stay_awake: Duration) {
+        let root = self.world.process_at_rank(0);
+        scope(|scope| wait(root.immediate_broadcast_into(scope, part), stay_awake));
+    }
+
+    fn send_part(&self, to: usize, part: &[u8], stay_awake: Duration) {
+        let peer = self.world.process_at_rank(to as i32);
+        scope(|scope| wait(peer.immediate_send(scope, part), stay_awake));
+    }
+
+    fn receive_part(&self, from: usize, part: &mut [u8], stay_awake: Duration) {
+        let peer = self.world.process_at_rank(from as i32);
+        scope(|scope| wait(peer.immediate_receive_into(scope, part), stay_awake));
+    }
+}
+
+impl Transport for Mpi {
+    fn broadcast(&self, message: &mut Vec<u8>) {
+        let (mut frame, _) = frame(message);
+        self.broadcast_part(&mut frame, self.stay_awake);
+        for chunk in unframe(&frame, message).chunks_mut(CHUNK_BYTES) {
+            self.broadcast_part(chunk, Duration::MAX);
+        }
+    }
+
+    fn send(&self, to: usize, message: &[u8]) {
+        let (frame, head) = frame(message);
+        self.send_part(to, &frame, self.stay_awake);
+        if head < message.len() {
+            self.receive_part(to, &mut [0], self.stay_awake);
+        }
+        for chunk in message[head..].chunks(CHUNK_BYTES) {
+            self.send_part(to, chunk, Duration::MAX);
+        }
+    }
+
+    fn receive(&self, from: usize, message: &mut Vec<u8>) {
+        let mut frame = [0; FRAME_BYTES];
+        self.receive_part(from, &mut frame, self.stay_awake);
+        let body = unframe(&frame, message);
+        if !body.is_empty() {
+            self.send_part(from, &[0], Duration::MAX);
+        }
+        for chunk in body.chunks_mut(CHUNK_BYTES) {
+            self.receive_part(from, chunk, Duration::MAX);
+        }
+    }
+
+    fn abort(&self) -> ! {
+        self.world.abort(1)
+    }
+}
+
+impl Drop for Mpi {
+    /// Finalising is collective: a rank that reached it by panicking would hang the job.
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.abort();
+        }
+    }
+}

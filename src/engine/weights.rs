@@ -1,0 +1,89 @@
+//! A learned model as named tensors: what is evaluated, hashed and stored.
+
+use std::collections::{BTreeMap, HashMap};
+
+use bytemuck::Pod;
+use safetensors::tensor::TensorView;
+use safetensors::{Dtype, SafeTensors};
+use xxhash_rust::xxh3::Xxh3;
+
+use super::wire;
+use crate::{Error, Result};
+
+/// A number type that tensors can hold.
+pub trait Element: Pod {
+    #[doc(hidden)]
+    const DTYPE: Dtype;
+}
+
+macro_rules! elements {
+    ($($number:ty => $dtype:ident),*) => {
+        $(impl Element for $number { const DTYPE: Dtype = Dtype::$dtype; })*
+    };
+}
+elements!(u8 => U8, u32 => U32, i32 => I32, f32 => F32, f64 => F64);
+
+#[derive(Debug, Clone, PartialEq)]
+struct Tensor {
+    dtype: Dtype,
+    shape: Vec<usize>,
+    bytes: Vec<u8>,
+}
+
+/// Named tensors.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Weights {
+    tensors: BTreeMap<String, Tensor>,
+}
+
+impl Weights {
+    /// Adds or replaces a tensor. `values` are in row-major order.
+    ///
+    /// # Panics
+    /// If `values` do not fill `shape`.
+    pub fn with<T: Element>(mut self, name: &str, shape: &[usize], values: &[T]) -> Self {
+        assert_eq!(shape.iter().product::<usize>(), values.len(), "the shape of {name}");
+        let bytes = bytemuck::cast_slice(values).to_vec();
+        self.tensors.insert(name.to_owned(), Tensor { dtype: T::DTYPE, shape: shape.to_vec(), bytes });
+        self
+    }
+
+    /// A tensor's shape, if the model has that tensor.
+    pub fn shape(&self, name: &str) -> Option<&[usize]> {
+        self.tensors.get(name).map(|tensor| &tensor.shape[..])
+    }
+
+    /// A tensor's values in row-major order.
+    pub fn values<T: Element>(&self, name: &str) -> Result<Vec<T>> {
+        let tensor = self.tensors.get(name).filter(|tensor| tensor.dtype == T::DTYPE);
+        let tensor = tensor.ok_or_else(|| Error::Input(format!("the policy has no {} tensor `{name}`", T::DTYPE)))?;
+        Ok(wire::records(&tensor.bytes).collect())
+    }
+
+    /// A 128-bit hash of all names and values, in hexadecimal.
+    pub fn digest(&self) -> String {
+        let mut hash = Xxh3::new();
+        for (name, tensor) in &self.tensors {
+            hash.update(name.as_bytes());
+            hash.update(&tensor.bytes);
+        }
+        format!("{:032x}", hash.digest128())
+    }
+
+    pub(crate) fn to_safetensors(&self, metadata: HashMap<String, String>) -> Vec<u8> {
+        let views = self.tensors.iter().map(|(name, tensor)| {
+            let view = TensorView::new(tensor.dtype, tensor.shape.clone(), &tensor.bytes);
+            (name, view.expect("`with` checks shapes"))
+        });
+        safetensors::serialize(views, Some(metadata)).expect("names and shapes make a small header")
+    }
+
+    pub(crate) fn from_safetensors(bytes: &[u8]) -> Result<(Self, HashMap<String, String>)> {
+        let (_, header) = SafeTensors::read_metadata(bytes).map_err(Error::input)?;
+        let file = SafeTensors::deserialize(bytes).map_err(Error::input)?;
+        let tensors = file.iter().map(|(name, view)| {
+            (name.to_owned(), Tensor { dtype: view.dtype(), shape: view.shape().to_vec(), bytes: view.data().to_vec() })
+        });
+        Ok((Self { tensors: tensors.collect() }, header.metadata().clone().unwrap_or_default()))
+    }
+}

@@ -1,0 +1,51 @@
+//! Simulators, their readers and their heuristics, and the traits through which learners see them.
+
+pub mod maze;
+
+use crate::engine::Rng;
+
+/// A world of numbered states with up to four moves each, where move `a ^ 1` is the opposite of
+/// move `a`. It keeps no position, so that many episodes can be in flight at once.
+///
+/// An episode ends on a *terminal* state: one numbered [`states`](Self::states) or above.
+pub trait MoveWorld: Send + Sync + Sized {
+    /// The number of states that are not terminal.
+    fn states(&self) -> usize;
+
+    /// Bit `a` is set if move `a` is legal. Every state has a legal move.
+    fn legal(&self, state: u32) -> u8;
+
+    /// The state after a move. `noise` is uniform in its top 24 bits at least.
+    fn step(&self, state: u32, action: usize, noise: u32) -> u32;
+
+    /// Whether [`step`](Self::step) ignores its noise.
+    fn is_deterministic(&self) -> bool;
+
+    /// The one start state, or `None` if every state is a start.
+    fn fixed_start(&self) -> Option<u32>;
+
+    /// The world of `members` alone, numbered as listed. Moves that leave it end on terminal states,
+    /// and the second value gives those states' numbers in this world.
+    fn restricted_to(&self, members: &[u32]) -> (Self, Vec<u32>);
+
+    /// Draws the first state of an episode.
+    #[inline]
+    fn start(&self, rng: &mut Rng) -> u32 {
+        self.fixed_start().unwrap_or_else(|| below(rng, self.states()) as u32)
+    }
+}
+
+/// A uniform number in `0..bound`. Spelt out, so that a new `rand` cannot change a stored run's future.
+#[inline]
+pub(crate) fn below(rng: &mut Rng, bound: usize) -> usize {
+    ((u128::from(rand::Rng::next_u64(rng)) * bound as u128) >> 64) as usize
+}
+
+/// A uniform choice among the set bits of `mask`, from the top bits of `noise`.
+#[inline]
+pub(crate) fn pick_bit(mut mask: u32, noise: u32) -> usize {
+    for _ in 0..(u64::from(noise) * u64::from(mask.count_ones())) >> 32 {
+        mask &= mask - 1;
+    }
+    mask.trailing_zeros() as usize
+}

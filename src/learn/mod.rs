@@ -1,0 +1,26 @@
+//! Learning algorithms. They see environments through traits and do no I/O.
+
+mod marks;
+pub mod profit_sharing;
+
+/// Which instructions the hot loops use. Both give the same model, bit for bit.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Instructions {
+    /// The best that this CPU has, chosen at run time.
+    #[default]
+    Detected,
+    /// Those that every CPU of this architecture has.
+    Portable,
+}
+
+impl Instructions {
+    /// Runs `work` compiled for these instructions. Only code inlined into it benefits.
+    #[inline(always)]
+    fn run<T>(self, work: impl FnOnce() -> T) -> T {
+        match self {
+            Self::Detected => pulp::Arch::new(),
+            Self::Portable => pulp::Arch::Scalar,
+        }
+        .dispatch(work)
+    }
+}

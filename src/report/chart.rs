@@ -1,0 +1,134 @@
+//! Line charts as SVG.
+
+use plotters::prelude::*;
+
+/// Okabe and Ito's colours, which colour-blind readers can tell apart.
+const COLOURS: [RGBColor; 8] = [
+    RGBColor(0, 114, 178),
+    RGBColor(213, 94, 0),
+    RGBColor(0, 158, 115),
+    RGBColor(204, 121, 167),
+    RGBColor(230, 159, 0),
+    RGBColor(86, 180, 233),
+    RGBColor(0, 0, 0),
+    RGBColor(140, 140, 140),
+];
+const FONT: &str = "sans-serif";
+const LEGEND_ROW: u32 = 18;
+
+type Area<'a> = DrawingArea<SVGBackend<'a>, plotters::coord::Shift>;
+type Drawn = Result<(), Box<dyn std::error::Error>>;
+
+/// A line through points, each an x, a y and the margin of y.
+pub(crate) struct Series {
+    name: String,
+    points: Vec<(f64, f64, f64)>,
+}
+
+impl Series {
+    pub fn new(name: &str, points: impl IntoIterator<Item = (f64, f64, f64)>) -> Self {
+        Self {
+            name: name.to_owned(),
+            points: points.into_iter().filter(|(x, y, _)| x.is_finite() && y.is_finite()).collect(),
+        }
+    }
+}
+
+pub(crate) struct Chart {
+    title: String,
+    x_label: String,
+    series: Vec<Series>,
+    log_x: bool,
+}
+
+impl Chart {
+    pub fn new(title: &str, x_label: &str, series: Vec<Series>) -> Self {
+        Self { title: title.to_owned(), x_label: x_label.to_owned(), series, log_x: false }
+    }
+
+    pub fn log_x(mut self) -> Self {
+        for series in &mut self.series {
+            series.points.retain(|&(x, ..)| x > 0.0);
+            series.points.iter_mut().for_each(|(x, ..)| *x = x.log10());
+        }
+        Self { log_x: true, ..self }
+    }
+
+    /// One picture of `charts` in a grid, each `width` wide, over the legend of the first.
+    pub fn svg(charts: &[Self], columns: usize, width: u32) -> String {
+        let names: Vec<&str> =
+            charts.iter().take(1).flat_map(|chart| &chart.series).map(|series| series.name.as_str()).collect();
+        let names = if names == [""] { &[] } else { &names[..] };
+        let (rows, whole_width) = (charts.len().div_ceil(columns), width * columns as u32);
+        let entry_width = 45 + 7 * names.iter().map(|name| name.chars().count() as u32).max().unwrap_or(0);
+        let per_row = ((whole_width - 60) / entry_width).max(1);
+        let plots_height = 280 * rows as u32;
+        let mut svg = String::new();
+        let mut draw = || -> Drawn {
+            let size = (whole_width, plots_height + LEGEND_ROW * (names.len() as u32).div_ceil(per_row) + 4);
+            let whole = SVGBackend::with_string(&mut svg, size).into_drawing_area();
+            whole.fill(&WHITE)?;
+            let (plots, legend) = whole.split_vertically(plots_height);
+            charts.iter().zip(plots.split_evenly((rows, columns))).try_for_each(|(chart, area)| chart.draw(&area))?;
+            for ((name, colour), index) in names.iter().zip(COLOURS.iter().cycle()).zip(0..) {
+                let (x, y) = ((60 + index % per_row * entry_width) as i32, (index / per_row * LEGEND_ROW + 9) as i32);
+                legend.draw(&PathElement::new([(x, y), (x + 20, y)], colour.stroke_width(3)))?;
+                legend.draw(&Text::new(*name, (x + 26, y - 5), (FONT, 15)))?;
+            }
+            Ok(whole.present()?)
+        };
+        draw().expect("drawing to a string cannot fail");
+        svg
+    }
+
+    fn draw(&self, area: &Area) -> Drawn {
+        let points = || self.series.iter().flat_map(|series| &series.points);
+        let xs = span(points().map(|&(x, ..)| x));
+        let ys = span(points().flat_map(|&(_, y, margin)| [y - margin, y + margin]));
+        let mut chart = ChartBuilder::on(area)
+            .caption(&self.title, (FONT, 18))
+            .margin(10)
+            .margin_right(24)
+            .x_label_area_size(38)
+            .y_label_area_size(54)
+            .build_cartesian_2d(xs.clone(), ys)?;
+        let is_decades = self.log_x && xs.end - xs.start > 2.0;
+        chart
+            .configure_mesh()
+            .x_desc(&self.x_label)
+            .x_labels(if is_decades { (xs.end - xs.start) as usize + 1 } else { 6 })
+            .y_labels(6)
+            .max_light_lines(0)
+            .bold_line_style(BLACK.mix(0.08))
+            .label_style((FONT, 14))
+            .x_label_formatter(&|&x| tick(if self.log_x { 10f64.powf(x) } else { x }, if self.log_x { 2 } else { 4 }))
+            .y_label_formatter(&|&y| tick(y, 5))
+            .draw()?;
+        for (series, colour) in self.series.iter().zip(COLOURS.iter().cycle()) {
+            let is_sparse = series.points.len() <= 24;
+            let line = LineSeries::new(series.points.iter().map(|&(x, y, _)| (x, y)), colour.filled().stroke_width(2));
+            chart.draw_series(line.point_size(if is_sparse { 3 } else { 0 }))?;
+            let bars = series.points.iter().filter(|(.., margin)| *margin > 0.0);
+            chart.draw_series(
+                bars.map(|&(x, y, margin)| PathElement::new([(x, y - margin), (x, y + margin)], colour)),
+            )?;
+        }
+        Ok(())
+    }
+}
+
+/// The range of `values` with a little room, never empty.
+fn span(values: impl Iterator<Item = f64>) -> std::ops::Range<f64> {
+    let (low, high) =
+        values.map(|value| (value, value)).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).unwrap_or((0.0, 1.0));
+    let room = if high - low > 1e-9 * high.abs() { (high - low) * 0.03 } else { high.abs().max(1.0) * 0.05 };
+    low - room..high + room
+}
+
+/// An axis label of at most `digits` significant digits, such as `2.5M`.
+fn tick(value: f64, digits: usize) -> String {
+    let units = [(1e9, "G"), (1e6, "M"), (1e3, "k")];
+    let (unit, suffix) = units.into_iter().find(|&(unit, _)| value.abs() >= 0.9995 * unit).unwrap_or((1.0, ""));
+    let rounded: f64 = format!("{:.*e}", digits - 1, value / unit).parse().unwrap_or(value);
+    if rounded.abs() < 1e-12 { "0".to_owned() } else { format!("{rounded}{suffix}") }
+}

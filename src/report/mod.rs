@@ -1,0 +1,12 @@
+//! Tables, charts, pictures and HTML pages. Turns values into bytes, and touches no file.
+
+mod chart;
+mod maze;
+mod page;
+mod table;
+
+pub(crate) use chart::{Chart, Series};
+pub(crate) use maze::maze_picture;
+pub(crate) use page::{Page, Picture};
+pub use table::Table;
+pub(crate) use table::{estimate, exact, number};

@@ -1,0 +1,94 @@
+//! The checkpoint file: a magic word, the format version, and a series of blocks.
+//!
+//! A block is its length, its bytes, and a hash of them. The first is the [`Header`]. Once a round
+//! has run, the master's state and each worker's follow.
+
+use std::fs::File;
+use std::io::{BufReader, Read};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::folder::{self, CHECKPOINT, Folder};
+use super::summary::CurvePoint;
+use super::{FORMAT, Stop, check_format};
+use crate::engine::{Engine, Totals};
+use crate::{Error, Result};
+
+const MAGIC: &[u8; 8] = b"dividend";
+
+/// All of a run but the learner's state.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Header {
+    /// The resolved config.
+    pub config: String,
+    /// A hash of each input file.
+    pub inputs: Vec<u64>,
+    pub totals: Totals,
+    pub curve: Vec<CurvePoint>,
+    /// Set if the learner converged, stalled or met its target in the last round.
+    pub settled: Option<Stop>,
+}
+
+pub(super) fn write(folder: &Folder, header: &Header, engine: Option<&mut Engine>) -> Result<()> {
+    let path = folder.path().join(CHECKPOINT);
+    folder::replace(&path, |out| {
+        let mut put = |bytes: &[u8]| out.write_all(bytes).map_err(|cause| Error::cannot_write(&path, cause));
+        put(MAGIC)?;
+        put(&FORMAT.to_le_bytes())?;
+        let mut hash = 0;
+        let mut put_block = |block: &[u8]| {
+            // Chained, so that blocks cannot change places unnoticed.
+            hash = xxh3_64_with_seed(block, hash);
+            put(&(block.len() as u64).to_le_bytes())?;
+            put(block)?;
+            put(&hash.to_le_bytes())
+        };
+        put_block(&postcard::to_stdvec(header).expect("a header has no map or unsized part"))?;
+        engine.filter(|_| header.totals.rounds > 0).map_or(Ok(()), |engine| engine.save(put_block))
+    })
+}
+
+pub(super) struct Reader {
+    path: PathBuf,
+    file: BufReader<File>,
+    hash: u64,
+}
+
+impl Reader {
+    pub fn open(run: &Path) -> Result<(Header, Self)> {
+        let path = folder::file_of(run, CHECKPOINT)?;
+        let file = BufReader::new(File::open(&path).map_err(|cause| Error::in_file(&path, cause))?);
+        let mut reader = Self { path, file, hash: 0 };
+        if reader.bytes()? != *MAGIC {
+            return Err(reader.damaged("it does not begin like one"));
+        }
+        let format = u32::from_le_bytes(reader.bytes()?);
+        check_format(&reader.path, format)?;
+        let header = postcard::from_bytes(&reader.block()?).map_err(|cause| reader.damaged(cause))?;
+        Ok((header, reader))
+    }
+
+    pub fn block(&mut self) -> Result<Vec<u8>> {
+        let length = u64::from_le_bytes(self.bytes()?);
+        // Grown as the bytes arrive, since a damaged length could be anything.
+        let mut block = Vec::new();
+        (&mut self.file).take(length).read_to_end(&mut block).map_err(|cause| self.damaged(cause))?;
+        self.hash = xxh3_64_with_seed(&block, self.hash);
+        if u64::from_le_bytes(self.bytes()?) != self.hash {
+            return Err(self.damaged("its hash does not match"));
+        }
+        Ok(block)
+    }
+
+    fn bytes<const N: usize>(&mut self) -> Result<[u8; N]> {
+        let mut bytes = [0; N];
+        self.file.read_exact(&mut bytes).map_err(|_| self.damaged("it ends early"))?;
+        Ok(bytes)
+    }
+
+    fn damaged(&self, cause: impl std::fmt::Display) -> Error {
+        Error::in_file(&self.path, format!("the checkpoint is damaged: {cause}"))
+    }
+}

@@ -1,0 +1,253 @@
+//! Settings from flags and files. Reading one validates it and records it in the resolved config.
+
+use std::fmt::Display;
+use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
+
+use toml::{Spanned, Table, Value};
+
+use super::keys::{Form, Key};
+use super::setting::Setting;
+use super::{FORMAT, KINDS, Kind, check_format};
+use crate::input::read_text;
+use crate::{Error, Result};
+
+pub(super) const CONFIG_LIMIT_MIB: u64 = 16;
+
+/// A line of a file.
+pub(super) type Place = (PathBuf, usize);
+
+#[derive(Clone)]
+struct Given {
+    key: &'static Key,
+    value: Value,
+    /// `None` for a flag.
+    place: Option<Place>,
+    was_read: bool,
+}
+
+/// The settings of a run.
+///
+/// ```
+/// let mut config = dividend::run::Config::new("maze")?;
+/// config.set("size", 51)?.set("algo", "ps-v4")?;
+/// assert!(config.set("sise", 51).is_err());
+/// # Ok::<(), dividend::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Config {
+    kind: &'static Kind,
+    given: Vec<Given>,
+    resolved: Table,
+    notes: Vec<String>,
+}
+
+/// A TOML file's top-level entries in order, each with its place. `-` stands for `_` in keys.
+pub(super) fn entries(text: &str, path: &Path) -> Result<Vec<(String, Value, Place)>> {
+    let line_of = |offset: usize| text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1;
+    let table: std::collections::BTreeMap<Spanned<String>, Value> = toml::from_str(text)
+        .map_err(|cause| Error::at_line(path, line_of(cause.span().map_or(0, |span| span.start)), cause.message()))?;
+    let mut entries = Vec::from_iter(table);
+    entries.sort_by_key(|(name, _)| name.span().start);
+    let mut counted = (0, 1);
+    let locate = |(name, value): (Spanned<String>, Value)| {
+        counted = (name.span().start, counted.1 + text[counted.0..name.span().start].matches('\n').count());
+        (name.get_ref().to_lowercase().replace('_', "-"), value, (path.to_owned(), counted.1))
+    };
+    Ok(entries.into_iter().map(locate).collect())
+}
+
+/// A value as it would be typed after a flag.
+pub(super) fn as_typed(value: &Value) -> String {
+    match value {
+        Value::String(text) => text.clone(),
+        Value::Array(items) => items.iter().map(as_typed).collect::<Vec<_>>().join(","),
+        other => other.to_string(),
+    }
+}
+
+fn located(place: Option<&Place>, cause: impl Display) -> Error {
+    place.map_or_else(|| Error::input(&cause), |(path, line)| Error::at_line(path, *line, &cause))
+}
+
+impl Config {
+    /// No settings yet, for the problem `maze` or `jobs`.
+    pub fn new(problem: &str) -> Result<Self> {
+        let kind = KINDS.iter().find(|kind| kind.name.eq_ignore_ascii_case(problem)).ok_or_else(|| {
+            let names: Vec<_> = KINDS.iter().map(|kind| kind.name).collect();
+            Error::Input(format!("unknown problem `{problem}`: expected one of {}", names.join(", ")))
+        })?;
+        Ok(Self { kind, given: Vec::new(), resolved: Table::new(), notes: Vec::new() })
+    }
+
+    /// Reads a config file. It need not name its problem if `problem` does.
+    pub fn from_file(path: &Path, problem: Option<&str>) -> Result<Self> {
+        Self::from_entries(entries(&read_text(path, CONFIG_LIMIT_MIB)?, path)?, path, problem)
+    }
+
+    pub(super) fn from_toml(text: &str, path: &Path) -> Result<Self> {
+        Self::from_entries(entries(text, path)?, path, None)
+    }
+
+    pub(super) fn from_entries(
+        entries: Vec<(String, Value, Place)>,
+        path: &Path,
+        problem: Option<&str>,
+    ) -> Result<Self> {
+        let entry = |wanted: &str| entries.iter().find(|(name, ..)| name == wanted);
+        if let Some((_, format, place)) = entry("format") {
+            check_format(
+                path,
+                as_typed(format).parse().map_err(|_| located(Some(place), "`format` must be a version number"))?,
+            )?;
+        }
+        let mut config = match (entry("problem"), problem) {
+            (Some((_, named, place)), Some(problem)) if !as_typed(named).eq_ignore_ascii_case(problem) => {
+                return Err(located(Some(place), format!("this config is for {named}, not for {problem}")));
+            }
+            (Some((_, named, place)), _) => Self::new(&as_typed(named)).map_err(|cause| located(Some(place), cause))?,
+            (None, Some(problem)) => Self::new(problem)?,
+            (None, None) => return Err(Error::in_file(path, "a line such as `problem = \"maze\"` is missing")),
+        };
+        for (name, value, place) in entries.into_iter().filter(|(name, ..)| name != "format" && name != "problem") {
+            config.give(&name, value, Some(place))?;
+        }
+        Ok(config)
+    }
+
+    /// The problem.
+    pub fn kind(&self) -> &'static Kind {
+        self.kind
+    }
+
+    /// Gives a setting as its flag would.
+    pub fn set(&mut self, name: &str, value: impl Display) -> Result<&mut Self> {
+        self.give(name, value.to_string().into(), None)?;
+        Ok(self)
+    }
+
+    pub(super) fn give(&mut self, name: &str, mut value: Value, place: Option<Place>) -> Result<()> {
+        let Some(key) = self.kind.keys().find(|key| key.name == name) else {
+            let likeness = |key: &&Key| strsim::jaro(key.name, name);
+            let nearest =
+                self.kind.keys().filter(|key| likeness(key) > 0.8).max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
+            let hint = nearest.map_or(String::new(), |key| format!(" (did you mean `{}`?)", key.name));
+            return Err(located(place.as_ref(), format!("`{name}` is not a setting of {}{hint}", self.kind.name)));
+        };
+        if let Some(rival) =
+            self.given.iter().find(|given| given.key.excludes(key) || given.key.name == name && place.is_some())
+        {
+            return Err(located(place.as_ref(), format!("give either `{}` or `{name}`, not both", rival.key.name)));
+        }
+        if let (Form::Path, Some((file, _))) = (key.form, &place) {
+            value = file.with_file_name("").join(as_typed(&value)).display().to_string().into();
+        }
+        self.given.retain(|given| given.key.name != name);
+        self.given.push(Given { key, value, place, was_read: false });
+        Ok(())
+    }
+
+    /// Lays these settings over `base`. Each displaces its rivals there.
+    pub fn over(mut self, base: Self) -> Self {
+        let is_displaced =
+            |old: &Given| self.given.iter().any(|new| new.key.name == old.key.name || new.key.excludes(old.key));
+        let kept: Vec<_> = base.given.into_iter().filter(|old| !is_displaced(old)).collect();
+        self.given.extend(kept);
+        self
+    }
+
+    /// Keeps only the settings that `is_kept` picks.
+    pub(super) fn only(mut self, is_kept: impl Fn(&Key) -> bool) -> Self {
+        self.given.retain(|given| is_kept(given.key));
+        self
+    }
+
+    pub(super) fn given_keys(&self) -> impl Iterator<Item = &'static Key> {
+        self.given.iter().map(|given| given.key)
+    }
+
+    /// An error about `key`'s value that says where it was given.
+    pub(super) fn fault(&self, key: &Key, cause: impl Display) -> Error {
+        match self.given.iter().find(|given| given.key.name == key.name) {
+            Some(Given { value, place: None, .. }) => {
+                Error::Input(format!("--{} {}: {cause}", key.name, as_typed(value)))
+            }
+            Some(Given { place, .. }) if key.form == Form::Tables => {
+                located(place.as_ref(), format!("[[{}]]: {cause}", key.name))
+            }
+            Some(Given { value, place, .. }) => located(place.as_ref(), format!("{} = {value}: {cause}", key.name)),
+            None => Error::input(cause),
+        }
+    }
+
+    fn take(&mut self, key: &Key) -> Option<Value> {
+        let given = self.given.iter_mut().find(|given| given.key.name == key.name)?;
+        given.was_read = true;
+        self.resolved.insert(key.name.to_owned(), given.value.clone());
+        Some(given.value.clone())
+    }
+
+    pub(super) fn get<T: Setting>(&mut self, key: &Key) -> Result<Option<T>> {
+        let parsed = self.take(key).map(|value| T::parse(as_typed(&value).trim())).transpose();
+        Ok(parsed.map_err(|cause| self.fault(key, cause))?.map(|value| self.record(key, value)))
+    }
+
+    pub(super) fn get_or<T: Setting>(&mut self, key: &Key, default: T) -> Result<T> {
+        let value = self.get(key)?.unwrap_or(default);
+        Ok(self.record(key, value))
+    }
+
+    pub(super) fn within<T: Setting + PartialOrd>(&mut self, key: &Key, range: RangeInclusive<T>) -> Result<Option<T>> {
+        match self.get::<T>(key)? {
+            Some(value) if value < *range.start() => {
+                Err(self.fault(key, format!("must be at least {}", as_typed(&range.start().to_value()))))
+            }
+            Some(value) if value > *range.end() => {
+                Err(self.fault(key, format!("past the limit of {}", as_typed(&range.end().to_value()))))
+            }
+            value => Ok(value),
+        }
+    }
+
+    pub(super) fn within_or<T: Setting + PartialOrd>(
+        &mut self,
+        key: &Key,
+        range: RangeInclusive<T>,
+        default: T,
+    ) -> Result<T> {
+        let value = self.within(key, range)?.unwrap_or(default);
+        Ok(self.record(key, value))
+    }
+
+    pub(super) fn tables<T: serde::de::DeserializeOwned>(&mut self, key: &Key) -> Result<Option<Vec<T>>> {
+        let tables = self.take(key).map(Value::try_into).transpose();
+        tables.map_err(|cause: toml::de::Error| self.fault(key, cause.message()))
+    }
+
+    pub(super) fn record<T: Setting>(&mut self, key: &Key, value: T) -> T {
+        self.resolved.insert(key.name.to_owned(), value.to_value());
+        value
+    }
+
+    /// Leaves a setting out of the resolved config, because it does not define the run.
+    pub(super) fn forget(&mut self, key: &Key) {
+        self.resolved.remove(key.name);
+    }
+
+    /// Every setting that was read, defaults included.
+    pub(super) fn resolved(&self) -> String {
+        format!("format = {FORMAT}\nproblem = \"{}\"\n{}", self.kind.name, self.resolved)
+    }
+
+    /// Something that the user should know.
+    pub(super) fn note(&mut self, note: impl Into<String>) {
+        self.notes.push(note.into());
+    }
+
+    /// The notes so far, and one for each setting that nothing has read.
+    pub(super) fn take_notes(&mut self) -> Vec<String> {
+        let unread = self.given.iter().filter(|given| !given.was_read);
+        self.notes.extend(unread.map(|given| format!("`{}` has no effect here", given.key.name)));
+        std::mem::take(&mut self.notes)
+    }
+}

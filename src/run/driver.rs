@@ -1,0 +1,192 @@
+//! Starts and resumes runs on rank 0, and tells the other ranks what to build.
+
+use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
+
+use serde::{Deserialize, Serialize};
+
+use super::checkpoint::{self, Header, Reader};
+use super::folder::{CHECKPOINT, CONFIG, Folder, METRICS, POLICY, REPORT};
+use super::keys::{self, EPISODES, Form, OUT, STEPS, THREADS};
+use super::plan::Plan;
+use super::train::Training;
+use super::{Config, Metrics, Summary};
+use crate::engine::{Cluster, Totals};
+use crate::input::Inputs;
+use crate::{Error, Result};
+
+/// What a run has to tell while it goes on.
+pub enum Event<'a> {
+    /// A run begins: its layout, learner and problem in one line.
+    Began(&'a str),
+    /// Something that the user should know.
+    Note(&'a str),
+    /// A round has ended.
+    Progress {
+        /// The rounds so far.
+        totals: &'a Totals,
+        /// The share of the budget that is used, if there is a budget.
+        done: Option<f64>,
+        /// The latest point of the learning curve.
+        metrics: Option<&'a Metrics>,
+    },
+}
+
+/// What the other ranks need to build the same learner as the master.
+#[derive(Serialize, Deserialize)]
+struct Assignment<I> {
+    config: String,
+    threads: Option<usize>,
+    inputs: I,
+}
+
+/// On every rank but the master: takes part in runs until the master drops its [`Driver`].
+pub fn serve(cluster: &Cluster) -> Result<()> {
+    loop {
+        let mut message = Vec::new();
+        cluster.broadcast(&mut message);
+        if message.is_empty() {
+            return Ok(());
+        }
+        let Assignment::<Inputs> { config, threads, mut inputs } =
+            postcard::from_bytes(&message).map_err(|_| Error::Failed("the ranks run different builds".to_owned()))?;
+        let mut config = Config::from_toml(&config, Path::new(CONFIG))?;
+        if let Some(threads) = threads {
+            config.set(THREADS.name, threads)?;
+        }
+        let problem = (config.kind().load)(&mut config, &mut inputs)?;
+        drop((message, inputs));
+        let (plan, recipe) = Plan::read(&mut config, &*problem, cluster)?;
+        (recipe.build)(cluster, plan.team)?.serve()?;
+    }
+}
+
+/// Where a run is kept.
+pub(super) enum Home {
+    /// In the folder that the config names, or in a new one.
+    New,
+    Resumed(Folder, Header, Reader),
+    /// Nowhere: only the summary is wanted.
+    None,
+}
+
+/// Runs things on rank 0.
+pub struct Driver<'a> {
+    pub(super) cluster: &'a Cluster,
+    pub(super) interrupt: &'a AtomicBool,
+    pub(super) observe: Box<dyn FnMut(Event) + 'a>,
+}
+
+impl<'a> Driver<'a> {
+    /// Setting `interrupt` ends a run after the current round, with a checkpoint.
+    pub fn new(cluster: &'a Cluster, interrupt: &'a AtomicBool, observe: impl FnMut(Event) + 'a) -> Self {
+        Self { cluster, interrupt, observe: Box::new(observe) }
+    }
+
+    /// Trains a policy and writes its run folder.
+    pub fn train(&mut self, config: Config) -> Result<Summary> {
+        self.run(config, Home::New)
+    }
+
+    /// Continues a run from its checkpoint. `changes` may give a new budget, threads, or the new
+    /// place of an input file, as names and values of flags.
+    pub fn resume(&mut self, run: &Path, changes: &[(String, String)]) -> Result<Summary> {
+        super::folder::file_of(run, CHECKPOINT)?;
+        let folder = Folder::claim(run)?;
+        let (header, reader) = Reader::open(run)?;
+        let stored = Config::from_toml(&header.config, &run.join(CONFIG))?;
+        let changes = stored.kind().config_of(changes)?;
+        let may_change =
+            |key: &keys::Key| keys::BUDGET.iter().any(|other| other.name == key.name) || key.form == Form::Path;
+        if let Some(key) = changes.given_keys().find(|key| !may_change(key)) {
+            return Err(changes.fault(key, "cannot change once a run has begun"));
+        }
+        let extends = changes.given_keys().any(|key| [STEPS.name, EPISODES.name].contains(&key.name));
+        let config = changes.over(stored.only(|key| !extends || key.name != keys::ROUNDS.name));
+        self.run(config, Home::Resumed(folder, header, reader))
+    }
+
+    pub(super) fn run(&mut self, mut config: Config, home: Home) -> Result<Summary> {
+        let mut inputs = Inputs::default();
+        let problem = (config.kind().load)(&mut config, &mut inputs)?;
+        let (plan, recipe) = Plan::read(&mut config, &*problem, self.cluster)?;
+        Plan::check_memory(&config, &recipe, self.cluster)?;
+        let out: Option<PathBuf> = config.get(&OUT)?;
+        config.forget(&OUT);
+
+        let digests = inputs.digests().map(|(_, digest)| digest).collect();
+        let mut header = Header { config: config.resolved(), inputs: digests, ..Header::default() };
+        let (folder, reader) = match home {
+            Home::None => (None, None),
+            Home::New => {
+                let folder = match out {
+                    Some(out) => Folder::claim_unused(
+                        &out,
+                        &[CHECKPOINT, CONFIG, METRICS, POLICY, REPORT, config.kind().picture],
+                    )?,
+                    None => Folder::claim_new(&format!("{}-{}", config.kind().name, recipe.algo))?,
+                };
+                checkpoint::write(&folder, &header, None)?;
+                folder.write(CONFIG, &header.config)?;
+                (Some(folder), None)
+            }
+            Home::Resumed(folder, stored, reader) => {
+                check_continues(&stored, &inputs, &plan, &config)?;
+                header = Header { config: header.config, ..stored };
+                (Some(folder), Some(reader).filter(|_| header.totals.rounds > 0))
+            }
+        };
+
+        let threads = self.cluster.threads(plan.team.threads).into_iter().max().unwrap_or(1);
+        let layout = [(self.cluster.ranks(), "rank"), (threads, "thread"), (recipe.workers, "worker")]
+            .map(|(count, noun)| format!("{count} {noun}{}", if count == 1 { "" } else { "s" }));
+        let opening =
+            format!("{} × {}, {}: {} on {}", layout[0], layout[1], layout[2], recipe.algo, problem.describe());
+        (self.observe)(Event::Began(&opening));
+        config.take_notes().iter().for_each(|note| (self.observe)(Event::Note(note)));
+
+        if self.cluster.ranks() > 1 {
+            let assignment = Assignment { config: header.config.clone(), threads: plan.team.threads, inputs: &inputs };
+            self.cluster.broadcast(&mut postcard::to_stdvec(&assignment).expect("paths come from UTF-8 text"));
+        }
+        drop(inputs);
+        let mut engine = match (recipe.build)(self.cluster, plan.team) {
+            // The other ranks now wait for an engine's orders.
+            Err(error) if self.cluster.ranks() > 1 => {
+                (self.observe)(Event::Note(&error.to_string()));
+                self.cluster.abort()
+            }
+            engine => engine?,
+        };
+        if let Some(mut reader) = reader {
+            engine.restore(header.totals, || reader.block())?;
+        }
+        if let Some(folder) = &folder {
+            folder.log(&format!("from round {}: {opening}", header.totals.rounds))?;
+        }
+        let training =
+            Training { engine, problem: &*problem, kind: config.kind(), plan, target: recipe.target, header, folder };
+        training.run(self, recipe.algo, threads)
+    }
+}
+
+fn check_continues(stored: &Header, inputs: &Inputs, plan: &Plan, config: &Config) -> Result<()> {
+    if let Some((path, _)) = inputs.digests().find(|(_, digest)| !stored.inputs.contains(digest)) {
+        return Err(Error::in_file(path, "has changed since the run began, so the run cannot continue on it"));
+    }
+    let (done, budget) = (stored.totals.work, plan.budget);
+    for (key, done, budget) in [(&STEPS, done.steps, budget.steps), (&EPISODES, done.episodes, budget.episodes)] {
+        if budget < done {
+            return Err(config.fault(key, format!("the budget is a total, and the run has already made {done}")));
+        }
+    }
+    Ok(())
+}
+
+impl Drop for Driver<'_> {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            self.cluster.broadcast(&mut Vec::new());
+        }
+    }
+}

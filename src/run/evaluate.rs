@@ -1,0 +1,164 @@
+//! Uses stored runs: evaluates them, compares them with heuristics, and writes their reports.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::{Value, json};
+
+use super::checkpoint::Reader;
+use super::folder::{self, CONFIG, Folder, REPORT};
+use super::keys::{self, Key, OUT};
+use super::problem::{Policy, Problem, Sample};
+use super::summary::{CurvePoint, facts};
+use super::{Config, Metrics};
+use crate::engine::Weights;
+use crate::input::Inputs;
+use crate::report::{Chart, Page, Picture, Series, Table};
+use crate::{Error, Result};
+
+fn is_among(keys: &[Key], key: &Key) -> bool {
+    keys.iter().any(|other| other.name == key.name)
+}
+
+/// A run's settings, less those of its training.
+fn stored_problem(run: &Path) -> Result<Config> {
+    let config = Config::from_file(&folder::file_of(run, CONFIG)?, None)?;
+    let kind = config.kind();
+    Ok(config.only(|key| is_among(kind.problem_keys, key) || is_among(keys::EVALUATION, key)))
+}
+
+fn load(config: &mut Config) -> Result<(Box<dyn Problem>, Sample)> {
+    let problem = (config.kind().load)(config, &mut Inputs::default())?;
+    let sample = Sample::read(config, &*problem)?;
+    Ok((problem, sample))
+}
+
+/// Evaluates a run's policy. `changes` are names and values of flags, which default to the run's own.
+pub fn evaluate(run: &Path, changes: &[(String, String)], mut note: impl FnMut(&str)) -> Result<Metrics> {
+    let stored = stored_problem(run)?;
+    let mut config = stored.kind().config_of(changes)?.over(stored);
+    let (problem, sample) = load(&mut config)?;
+    config.take_notes().iter().for_each(|text| note(text));
+    problem.evaluate(Policy::Learned(&folder::read_policy(run)?), sample)
+}
+
+/// Policies evaluated on the same episodes.
+pub struct Comparison {
+    /// Each policy's name and metrics, in the order given.
+    pub policies: Vec<(String, Metrics)>,
+    /// The folder with the table, the picture and a page of both.
+    pub out: PathBuf,
+}
+
+impl Comparison {
+    /// The object that `--json` prints.
+    pub fn to_json(&self) -> Value {
+        let policy = |(name, metrics): &(String, Metrics)| {
+            Value::Object([("name".to_owned(), json!(name))].into_iter().chain(metrics.to_json()).collect())
+        };
+        json!({ "policies": self.policies.iter().map(policy).collect::<Vec<_>>(), "out": self.out.display().to_string() })
+    }
+
+    /// A row for each policy.
+    pub fn to_table(&self) -> Table {
+        let names = self.policies.iter().take(1).flat_map(|(_, metrics)| &metrics.0).map(|metric| metric.name.as_str());
+        let row = |(name, metrics): &(String, Metrics)| {
+            [name.clone()].into_iter().chain(metrics.0.iter().map(ToString::to_string)).collect()
+        };
+        Table::new(["policy"].into_iter().chain(names), self.policies.iter().map(row))
+    }
+}
+
+/// Evaluates heuristics and run folders on the same episodes. What `config` leaves open about the
+/// problem is taken from the first run among them.
+pub fn compare(mut config: Config, names: &[String], mut note: impl FnMut(&str)) -> Result<Comparison> {
+    let kind = config.kind();
+    config =
+        config.only(|key| [kind.problem_keys, keys::EVALUATION, keys::OUTPUT].iter().any(|keys| is_among(keys, key)));
+    let heuristic = |name: &str| kind.heuristics.iter().find(|heuristic| heuristic.eq_ignore_ascii_case(name));
+    let mut learned: Vec<Weights> = Vec::new();
+    for name in names.iter().filter(|name| heuristic(name).is_none()) {
+        let run = Path::new(name);
+        if !run.is_dir() {
+            return Err(Error::Input(format!(
+                "`{name}` is neither a run folder nor one of {}",
+                kind.heuristics.join(", ")
+            )));
+        }
+        let stored = stored_problem(run)?;
+        if stored.kind().name != kind.name {
+            return Err(Error::in_file(run, format!("this run is of {}, not of {}", stored.kind().name, kind.name)));
+        }
+        if learned.is_empty() {
+            config = config.over(stored.only(|key| is_among(kind.problem_keys, key)));
+        }
+        learned.push(folder::read_policy(run)?);
+    }
+    let mut learned = learned.iter().map(Policy::Learned);
+    let policies: Vec<(&str, Policy)> = names
+        .iter()
+        .filter_map(|name| {
+            Some((name.as_str(), heuristic(name).map(|name| Policy::Heuristic(name)).or_else(|| learned.next())?))
+        })
+        .collect();
+    if policies.is_empty() {
+        return Err(Error::input("name at least one policy"));
+    }
+
+    let (problem, sample) = load(&mut config)?;
+    let out: Option<PathBuf> = config.get(&OUT)?;
+    config.forget(&OUT);
+    note(&format!("comparing on {}", problem.describe()));
+    config.take_notes().iter().for_each(|text| note(text));
+    let score = |&(name, policy): &(&str, Policy)| {
+        Ok((
+            name.to_owned(),
+            problem.evaluate(policy, sample).map_err(|cause| Error::Input(format!("{name}: {cause}")))?,
+        ))
+    };
+    let scores = policies.iter().map(score).collect::<Result<_>>()?;
+    let folder = match out {
+        Some(out) => Folder::claim_unused(&out, &["comparison.json", REPORT, kind.picture])?,
+        None => Folder::claim_new(&format!("compare-{}", kind.name))?,
+    };
+    let comparison = Comparison { policies: scores, out: folder.path().to_owned() };
+    let picture = problem.draw(&policies, sample)?;
+    let page = Page::new(&format!("Policies on {}", problem.describe()))
+        .table("Means with 95% intervals", &comparison.to_table())
+        .picture(&picture)
+        .config(&config.resolved());
+    folder.write("comparison.json", format!("{:#}\n", comparison.to_json()))?;
+    folder.write(kind.picture, &picture.bytes)?;
+    folder.write(REPORT, page.into_html())?;
+    Ok(comparison)
+}
+
+/// Writes a run's report afresh from its last checkpoint, also while it runs, and returns its path.
+pub fn report(run: &Path, changes: &[(String, String)]) -> Result<PathBuf> {
+    let (header, _) = Reader::open(run)?;
+    let stored = stored_problem(run)?;
+    let mut config = stored.kind().config_of(changes)?.over(stored);
+    let (problem, sample) = load(&mut config)?;
+    let policy = folder::read_policy(run)?;
+    let mut results = problem.evaluate(Policy::Learned(&policy), sample)?.to_table();
+    results.rows.extend(facts(&header.totals).into_iter().map(|(name, value)| vec![name.to_owned(), value]));
+    let picture = problem.draw(&[("learned", Policy::Learned(&policy))], sample)?;
+    let path = run.join(REPORT);
+    folder::write_file(&path, page(run, results, &header.curve, &picture, &header.config).as_bytes())?;
+    Ok(path)
+}
+
+pub(super) fn page(run: &Path, results: Table, curve: &[CurvePoint], picture: &Picture, config: &str) -> String {
+    let chart = |(index, metric): (usize, &super::Metric)| {
+        let points = curve.iter().map(|point| (point.totals.work.steps as f64, point.metrics.0[index].mean, 0.0));
+        Chart::new(&metric.name, "steps", vec![Series::new("", points)]).log_x()
+    };
+    let charts: Vec<Chart> =
+        curve.iter().take(1).flat_map(|first| first.metrics.0.iter().enumerate()).map(chart).collect();
+    let title = run.file_name().unwrap_or(run.as_os_str()).to_string_lossy();
+    Page::new(&title)
+        .table("Results", &results)
+        .charts("Learning curves", &charts)
+        .picture(picture)
+        .config(config)
+        .into_html()
+}

@@ -1,0 +1,88 @@
+//! A config, validated: how long to train, in what rounds, and when to look at the result.
+
+use std::time::Duration;
+
+use super::keys::{
+    CHECKPOINT_EVERY, EPISODES, EVAL_EVERY, INTERVAL, INTERVAL_STEPS, ROUNDS, STEPS, THREADS, TIME_LIMIT, WORKERS,
+};
+use super::problem::{Problem, Recipe, Sample};
+use super::{Config, keys::Key};
+use crate::Result;
+use crate::engine::{Cluster, Team, Work};
+
+const COUNT: std::ops::RangeInclusive<u64> = 1..=i64::MAX as u64;
+
+pub(super) struct Plan {
+    pub team: Team,
+    pub interval: Work,
+    pub budget: Work,
+    pub rounds: Option<u64>,
+    pub time_limit: Option<Duration>,
+    pub checkpoint_every: Option<Duration>,
+    pub sample: Sample,
+    eval_every: Option<u64>,
+}
+
+impl Plan {
+    pub fn read<'p>(config: &mut Config, problem: &'p dyn Problem, cluster: &Cluster) -> Result<(Self, Recipe<'p>)> {
+        let threads = config.within(&THREADS, 1..=1024)?.map(|threads| threads as usize);
+        let recipe = problem.recipe(config, cluster.threads(threads).iter().sum())?;
+        let sample = Sample::read(config, problem)?;
+        let given_interval = read_work(config, &INTERVAL_STEPS, &INTERVAL)?;
+        let interval = record_work(config, &INTERVAL_STEPS, &INTERVAL, given_interval.unwrap_or(recipe.interval));
+
+        let (rounds, time_limit) = (config.within(&ROUNDS, 0..=*COUNT.end())?, config.get(&TIME_LIMIT)?);
+        let default_budget = if rounds.is_some() || time_limit.is_some() { Work::UNLIMITED } else { recipe.budget };
+        let budget = read_work(config, &STEPS, &EPISODES)?.unwrap_or(default_budget);
+        record_work(config, &STEPS, &EPISODES, budget);
+        if budget != Work::UNLIMITED || rounds.is_some() {
+            // Beside another budget, a time limit belongs to this sitting and not to the run.
+            config.forget(&TIME_LIMIT);
+        }
+        config.forget(&THREADS);
+        let plan = Self {
+            team: Team { workers: recipe.workers, seed: sample.seed, threads },
+            interval,
+            budget,
+            rounds,
+            time_limit,
+            checkpoint_every: config.get(&CHECKPOINT_EVERY)?,
+            sample,
+            eval_every: config.within(&EVAL_EVERY, COUNT)?,
+        };
+        Ok((plan, recipe))
+    }
+
+    /// Whether the learning curve has a point after this round.
+    pub fn is_on_curve(&self, round: u64) -> bool {
+        // By default, the rounds with three significant bits: 1 to 8, 10, 12, 14, 16, 20, …
+        self.eval_every.map_or(round.checked_shr(round.trailing_zeros()) < Some(8), |every| round.is_multiple_of(every))
+    }
+
+    /// Refuses a run whose workers would not fit in a host like this one.
+    pub fn check_memory(config: &Config, recipe: &Recipe, cluster: &Cluster) -> Result<()> {
+        let mut system = sysinfo::System::new();
+        system.refresh_memory();
+        let needed = (recipe.bytes_per_worker * recipe.workers.div_ceil(cluster.ranks())) as u64;
+        if needed > system.total_memory() {
+            let (needed, present) = (needed >> 30, system.total_memory() >> 30);
+            return Err(
+                config.fault(&WORKERS, format!("a rank's workers need {needed} GiB, and this host has {present} GiB"))
+            );
+        }
+        Ok(())
+    }
+}
+
+fn read_work(config: &mut Config, steps: &Key, episodes: &Key) -> Result<Option<Work>> {
+    Ok(config.within(steps, COUNT)?.map(Work::steps).or(config.within(episodes, COUNT)?.map(Work::episodes)))
+}
+
+fn record_work(config: &mut Config, steps: &Key, episodes: &Key, work: Work) -> Work {
+    for (key, limit) in [(steps, work.steps), (episodes, work.episodes)] {
+        if limit != u64::MAX {
+            config.record(key, limit);
+        }
+    }
+    work
+}

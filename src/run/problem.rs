@@ -1,0 +1,116 @@
+//! What a problem supplies to be trained on, evaluated and drawn.
+
+use super::keys::{self, Key};
+use super::{Config, Metrics};
+use crate::Result;
+use crate::engine::{Cluster, Engine, Learner, Team, Weights, Work};
+use crate::input::Inputs;
+use crate::report::Picture;
+
+/// A problem as the command line offers it.
+pub struct Kind {
+    /// The word after `train`.
+    pub name: &'static str,
+    /// One line of help.
+    pub about: &'static str,
+    /// The settings that describe the problem.
+    pub problem_keys: &'static [Key],
+    /// The settings of its learners.
+    pub learner_keys: &'static [Key],
+    /// The policies that need no training.
+    pub heuristics: &'static [&'static str],
+    /// The metrics that say how good a policy is, each with whether more is better.
+    pub(super) quality: &'static [(&'static str, bool)],
+    /// The name of the file that [`Problem::draw`] makes.
+    pub(super) picture: &'static str,
+    pub(super) load: fn(&mut Config, &mut Inputs) -> Result<Box<dyn Problem>>,
+}
+
+impl Kind {
+    /// A config from the names and values of flags.
+    pub fn config_of(&self, flags: &[(String, String)]) -> Result<Config> {
+        let mut config = Config::new(self.name)?;
+        flags.iter().try_for_each(|(name, value)| config.set(name, value).map(drop))?;
+        Ok(config)
+    }
+
+    pub(super) fn keys(&self) -> impl Iterator<Item = &'static Key> + use<> {
+        [self.problem_keys, self.learner_keys, keys::EVALUATION, keys::TRAINING, keys::BUDGET, keys::OUTPUT]
+            .into_iter()
+            .flatten()
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Policy<'a> {
+    /// One of [`Kind::heuristics`].
+    Heuristic(&'a str),
+    Learned(&'a Weights),
+}
+
+/// Which episodes to evaluate on. None of them is trained on.
+#[derive(Clone, Copy)]
+pub(super) struct Sample {
+    pub episodes: u64,
+    pub seed: u64,
+}
+
+impl Sample {
+    pub fn read(config: &mut Config, problem: &dyn Problem) -> Result<Self> {
+        let seed = config.get_or(&keys::SEED, 0)?;
+        Ok(Self {
+            seed,
+            episodes: config.within_or(&keys::EVAL_EPISODES, 1..=1_000_000, problem.evaluation_episodes())?,
+        })
+    }
+}
+
+pub(super) trait Problem {
+    /// A few words for the first line of output.
+    fn describe(&self) -> String;
+
+    /// Reads the learner's settings. `workers` is the number to use if the config gives none.
+    fn recipe(&self, config: &mut Config, workers: usize) -> Result<Recipe<'_>>;
+
+    /// The default for `--eval-episodes`.
+    fn evaluation_episodes(&self) -> u64;
+
+    /// How many of `episodes` a point of the learning curve uses.
+    fn curve_episodes(&self, episodes: u64) -> u64 {
+        episodes
+    }
+
+    /// Adds to a learner's weights what is needed to use them without the run.
+    fn complete(&self, weights: Weights) -> Weights {
+        weights
+    }
+
+    fn evaluate(&self, policy: Policy, sample: Sample) -> Result<Metrics>;
+
+    /// Shows what the named policies do.
+    fn draw(&self, policies: &[(&str, Policy)], sample: Sample) -> Result<Picture>;
+}
+
+type Build<'a> = Box<dyn FnOnce(&'a Cluster, Team) -> Result<Engine<'a>> + 'a>;
+
+/// A learner with its defaults.
+pub(super) struct Recipe<'a> {
+    pub algo: String,
+    pub workers: usize,
+    pub interval: Work,
+    /// Unlimited for a learner that stops by itself.
+    pub budget: Work,
+    /// A metric with the value at which to stop.
+    pub target: Option<(&'static str, f64)>,
+    pub bytes_per_worker: usize,
+    pub build: Build<'a>,
+}
+
+/// Hides the learner's type for [`Recipe::build`].
+pub(super) fn build<'a>(learner: impl Learner + 'a) -> Build<'a> {
+    Box::new(|cluster, team| Engine::new(cluster, learner, team))
+}
+
+pub(super) fn read_workers(config: &mut Config, default: usize) -> Result<usize> {
+    Ok(config.within_or(&keys::WORKERS, 1..=4096, default as u64)? as usize)
+}

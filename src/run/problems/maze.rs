@@ -1,0 +1,242 @@
+//! `train maze`.
+
+use std::cell::OnceCell;
+use std::path::PathBuf;
+
+use crate::engine::{Weights, Work};
+use crate::env::MoveWorld;
+use crate::env::maze::{Grid, Layout, MAX_SIDE, Maze, NO_MOVE};
+use crate::input::Inputs;
+use crate::learn::profit_sharing::{self, BestCredit, BorderValue, MAX_LANES, Partitioned, Shared};
+use crate::report::{Picture, maze_picture};
+use crate::run::keys::{Form, Key, WORKERS};
+use crate::run::problem::{Policy, Problem, Recipe, Sample, build, read_workers};
+use crate::run::setting::choices;
+use crate::run::{Config, Kind, Metric, Metrics};
+use crate::{Error, Result};
+
+const MAP: Key = Key::new("map", "FILE", "A Moving AI map, a micromouse file, or rows of #, . and G")
+    .form(Form::Path)
+    .instead_of(&["size", "layout", "maze-seed"]);
+const SIZE: Key = Key::new("size", "N", "Side of a generated maze [default: 101]");
+const LAYOUT: Key = Key::new("layout", "NAME", "backtracker, pillars or open [default: backtracker]");
+const MAZE_SEED: Key = Key::new("maze-seed", "N", "Which maze to generate [default: 0]");
+const GOAL: Key = Key::new("goal", "X,Y", "Column and row of the goal [default: the map's, or the bottom right]");
+const FROM: Key = Key::new("from", "X,Y", "One fixed start [default: every cell that can reach a goal]");
+const SLIP: Key = Key::new("slip", "P", "Chance that a move goes sideways [default: 0]");
+
+const ALGO: Key = Key::new(
+    "algo",
+    "NAME",
+    "ps-best, ps, ps-v1 to ps-v5, sarsa or q-learning [default: ps-best; with --slip, q-learning]",
+);
+const UNTIL_SUCCESS: Key = Key::new("until-success", "RATE", "Stop once this share of starts reaches the goal");
+const STEP_CAP: Key = Key::new("step-cap", "N", "Cut an episode off after this many steps [default: 1048576]");
+const LANES: Key = Key::new("lanes", "N", "Episodes in flight in a worker; 1 gives the paper's order [default: 8]");
+const DECAY: Key = Key::new("decay", "D", "Profit Sharing's 1/S [default: 0.5]");
+
+pub(super) const KIND: Kind = Kind {
+    name: "maze",
+    about: "Find the way to a goal",
+    problem_keys: &[MAP, SIZE, LAYOUT, MAZE_SEED, GOAL, FROM, SLIP],
+    learner_keys: &[ALGO, UNTIL_SUCCESS, STEP_CAP, LANES, DECAY],
+    heuristics: &["shortest"],
+    quality: &[("success_rate", true), ("path_stretch", false)],
+    picture: "policy.png",
+    load,
+};
+
+const MAP_LIMIT_MIB: u64 = 600;
+/// The paper's budget.
+const PAPER_EPISODES: u64 = 32_000;
+
+#[derive(Clone, Copy, PartialEq, strum::EnumString, strum::Display, strum::VariantNames)]
+#[strum(serialize_all = "kebab-case", ascii_case_insensitive)]
+enum Algo {
+    PsBest,
+    Ps,
+    PsV1,
+    PsV2,
+    PsV3,
+    PsV4,
+    PsV5,
+}
+choices!(Algo, Layout);
+
+struct MazeProblem {
+    maze: Maze,
+    name: String,
+    /// Each state's region, if the learner has regions.
+    regions: OnceCell<Vec<u32>>,
+}
+
+fn load(config: &mut Config, inputs: &mut Inputs) -> Result<Box<dyn Problem>> {
+    let (mut grid, name) = match config.get::<PathBuf>(&MAP)? {
+        Some(path) => {
+            let name = path.file_name().unwrap_or_default().display().to_string();
+            (Grid::parse(inputs.text(&path, MAP_LIMIT_MIB)?, &path)?, name)
+        }
+        None => {
+            let layout = config.get_or(&LAYOUT, Layout::Backtracker)?;
+            let size = config.within_or(&SIZE, 0..=MAX_SIDE as u64, 101)?;
+            let grid = layout.generate(size as usize, config.get_or(&MAZE_SEED, 0)?);
+            (grid.map_err(|cause| config.fault(&SIZE, cause))?, format!("a generated {layout} maze"))
+        }
+    };
+    let mut goal = config.get(&GOAL)?;
+    if goal.is_none() && grid.goal_cells().next().is_none() {
+        let chosen = grid.suggest_goal().ok_or_else(|| config.fault(&MAP, "the map has no free cell"))?;
+        config.note(format!("the goal is {chosen}, the free cell nearest the bottom right; --goal X,Y sets another"));
+        goal = Some(config.record(&GOAL, chosen));
+    }
+    if let Some(goal) = goal {
+        grid = grid.with_goal(goal).map_err(|cause| config.fault(&GOAL, cause))?;
+    }
+    let mut maze = Maze::new(grid).map_err(|cause| config.fault(&MAP, cause))?.with_slip(config.within_or(
+        &SLIP,
+        0.0..=0.9,
+        0.0,
+    )?);
+    if let Some(start) = config.get(&FROM)? {
+        maze = maze.with_start(start).map_err(|cause| config.fault(&FROM, cause))?;
+    }
+    Ok(Box::new(MazeProblem { maze, name, regions: OnceCell::new() }))
+}
+
+impl MazeProblem {
+    fn regions(&self, config: &Config, workers: usize) -> Result<&Vec<u32>> {
+        let regions = self.maze.regions(workers).map_err(|cause| config.fault(&WORKERS, cause))?;
+        Ok(self.regions.get_or_init(|| regions))
+    }
+
+    /// A move for each state. Stored policies go by cell, so they also serve another goal or start.
+    fn moves_of(&self, policy: Policy) -> Result<Vec<u8>> {
+        let Policy::Learned(weights) = policy else { return Ok(self.maze.shortest_policy()) };
+        let grid = self.maze.grid();
+        let is_same_shape = |name| weights.shape(name) == Some(&[grid.height(), grid.width()]);
+        if !is_same_shape("move") || weights.values::<u8>("open_moves")? != grid.open_moves() {
+            return Err(Error::Input(format!("the policy was learned on other walls than those of {}", self.name)));
+        }
+        let moves = weights.values::<u8>("move")?;
+        Ok(self.maze.cells().iter().map(|&cell| moves[cell as usize]).collect())
+    }
+}
+
+fn read_profit_sharing(config: &mut Config, step_cap: u64) -> Result<profit_sharing::Settings> {
+    let defaults = profit_sharing::Settings::default();
+    let decay = config.within_or(&DECAY, 1e-6..=1.0, defaults.decay.into())?;
+    if decay > 0.5 {
+        config.note(format!(
+            "a decay of {decay} is above 1/2, so it is not rational in any maze: summed weights can favour a loop"
+        ));
+    }
+    let lanes = config.within_or(&LANES, 1..=MAX_LANES as u64, defaults.lanes as u64)? as usize;
+    Ok(profit_sharing::Settings { decay: decay as f32, step_cap, lanes, ..defaults })
+}
+
+impl Problem for MazeProblem {
+    fn describe(&self) -> String {
+        let grid = self.maze.grid();
+        format!("{} ({}×{}, {} states)", self.name, grid.width(), grid.height(), self.maze.cells().len())
+    }
+
+    fn recipe(&self, config: &mut Config, workers: usize) -> Result<Recipe<'_>> {
+        let world = self.maze.moves();
+        let states = world.states();
+        if world.fixed_start().is_some_and(|start| start as usize >= states) {
+            return Err(config.fault(&FROM, "this is a goal, so there is nothing to learn"));
+        }
+        let algo = config.get_or(&ALGO, Algo::PsBest)?;
+        let mut workers = read_workers(config, workers.min(states))?;
+        if algo == Algo::Ps {
+            if config.given_keys().any(|key| key.name == WORKERS.name) && workers > 1 {
+                return Err(config.fault(&WORKERS, "ps is sequential; ps-v4 is the same with several workers"));
+            }
+            workers = config.record(&WORKERS, 1) as usize;
+        }
+        let step_cap = config.within_or(&STEP_CAP, 1..=1 << 30, profit_sharing::Settings::default().step_cap)?;
+        let target = config.within(&UNTIL_SUCCESS, 0.0..=1.0)?.map(|rate| ("success_rate", rate));
+        let settings = read_profit_sharing(config, step_cap)?;
+
+        // A target may be out of reach, so it too comes with a budget.
+        let episodes =
+            |usual: u64| Work::episodes(if target.is_some() { usual.max(256 * states as u64) } else { usual });
+        let per_worker =
+            |steps_per_state: usize, least: usize| Work::steps((steps_per_state * states / workers).max(least) as u64);
+        let (build, interval, budget, bytes_per_worker) = match algo {
+            Algo::PsBest => {
+                let learner = BestCredit::new(world, settings).map_err(|cause| config.fault(&ALGO, cause))?;
+                (build(learner), per_worker(1, 256), Work::UNLIMITED, 17 * states)
+            }
+            Algo::Ps | Algo::PsV4 => {
+                (build(Shared::new(world, settings)), per_worker(64, 1 << 14), episodes(PAPER_EPISODES), 45 * states)
+            }
+            Algo::PsV5 => {
+                let learner = Shared::new(world, settings).with_regions(self.regions(config, workers)?.clone());
+                (build(learner), per_worker(64, 1 << 14), episodes(PAPER_EPISODES), 45 * states)
+            }
+            Algo::PsV1 | Algo::PsV2 | Algo::PsV3 => {
+                if world.fixed_start().is_some() && workers > 1 {
+                    return Err(config.fault(
+                        &FROM,
+                        format!("{algo} starts episodes in every region; give --from to `eval` instead"),
+                    ));
+                }
+                let border_value = match algo {
+                    Algo::PsV1 => BorderValue::Latest,
+                    Algo::PsV2 => BorderValue::LargestInInterval,
+                    _ => BorderValue::LargestEver,
+                };
+                let learner = Partitioned::new(world, self.regions(config, workers)?, border_value, settings);
+                (
+                    build(learner),
+                    per_worker(64, 1 << 14),
+                    episodes(PAPER_EPISODES * workers as u64),
+                    64 * states / workers,
+                )
+            }
+        };
+        Ok(Recipe { algo: algo.to_string(), workers, interval, budget, target, bytes_per_worker, build })
+    }
+
+    fn evaluation_episodes(&self) -> u64 {
+        1000
+    }
+
+    fn complete(&self, weights: Weights) -> Weights {
+        let (grid, cells) = (self.maze.grid(), self.maze.cells());
+        let mut moves = vec![NO_MOVE; grid.cell_count()];
+        let actions = weights.values::<u8>("action").expect("every maze learner gives its greedy moves");
+        cells.iter().zip(actions).for_each(|(&cell, action)| moves[cell as usize] = action);
+        let shape = [grid.height(), grid.width()];
+        let weights = weights.with("move", &shape, &moves).with("open_moves", &shape, &grid.open_moves()).with(
+            "cell",
+            &[cells.len()],
+            cells,
+        );
+        self.regions
+            .get()
+            .into_iter()
+            .fold(weights, |weights, regions| weights.with("region", &[regions.len()], regions))
+    }
+
+    fn evaluate(&self, policy: Policy, sample: Sample) -> Result<Metrics> {
+        let score = self.maze.score(&self.moves_of(policy)?, sample.episodes, sample.seed);
+        let mut metrics =
+            vec![Metric::exact("success_rate", score.success_rate), Metric::exact("path_stretch", score.path_stretch)];
+        metrics.extend(self.maze.moves().fixed_start().map(|_| Metric::exact("path_length", score.path_length)));
+        Ok(Metrics(metrics))
+    }
+
+    fn draw(&self, policies: &[(&str, Policy)], _sample: Sample) -> Result<Picture> {
+        let &(name, policy) =
+            policies.iter().find(|(_, policy)| matches!(policy, Policy::Learned(_))).unwrap_or(&policies[0]);
+        let regions = match policy {
+            Policy::Learned(weights) if weights.values::<u32>("cell")? == self.maze.cells() => {
+                weights.values("region").ok()
+            }
+            _ => None,
+        };
+        Ok(maze_picture(&self.maze, name, &self.moves_of(policy)?, regions.as_deref()))
+    }
+}

@@ -1,0 +1,95 @@
+//! The types that a setting can have, read from text and written to TOML.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use toml::Value;
+
+use crate::env::maze::Point;
+
+pub(super) trait Setting: Sized {
+    fn parse(text: &str) -> Result<Self, String>;
+    fn to_value(&self) -> Value;
+}
+
+impl Setting for u64 {
+    /// Takes `32000`, `32_000` and `3.2e4`. TOML's integers stop at 2⁶³.
+    fn parse(text: &str) -> Result<Self, String> {
+        let digits = text.replace('_', "");
+        let is_whole = |number: &f64| number.fract() == 0.0 && (0.0..=2f64.powi(53)).contains(number);
+        let exact = digits.parse::<i64>().ok().and_then(|number| Self::try_from(number).ok());
+        exact
+            .or_else(|| digits.parse().ok().filter(is_whole).map(|number| number as Self))
+            .ok_or_else(|| "expected a whole number from 0 to 2^63 - 1".into())
+    }
+
+    fn to_value(&self) -> Value {
+        Value::Integer(*self as i64)
+    }
+}
+
+impl Setting for f64 {
+    fn parse(text: &str) -> Result<Self, String> {
+        text.parse()
+            .ok()
+            .filter(|number: &Self| number.is_finite())
+            .ok_or_else(|| "expected a number, such as 0.5".into())
+    }
+
+    fn to_value(&self) -> Value {
+        Value::Float(*self)
+    }
+}
+
+/// Reads `90s`, `2m 30s`, `1.5h`, or a bare number of seconds.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    seconds.or_else(|| humantime::parse_duration(text).ok()).ok_or_else(|| "expected a time, such as 90s or 2h".into())
+}
+
+impl Setting for Duration {
+    fn parse(text: &str) -> Result<Self, String> {
+        parse_duration(text)
+    }
+
+    fn to_value(&self) -> Value {
+        humantime::format_duration(*self).to_string().into()
+    }
+}
+
+impl Setting for PathBuf {
+    /// Absolute, so that a stored config works from any folder.
+    fn parse(text: &str) -> Result<Self, String> {
+        std::path::absolute(text).map_err(|cause| cause.to_string())
+    }
+
+    fn to_value(&self) -> Value {
+        self.display().to_string().into()
+    }
+}
+
+impl Setting for Point {
+    fn parse(text: &str) -> Result<Self, String> {
+        text.parse().map_err(String::from)
+    }
+
+    fn to_value(&self) -> Value {
+        self.to_string().into()
+    }
+}
+
+/// Makes settings of enums that derive strum's `EnumString`, `Display` and `VariantNames`.
+macro_rules! choices {
+    ($($choice:ty),*) => {$(
+        impl $crate::run::setting::Setting for $choice {
+            fn parse(text: &str) -> std::result::Result<Self, String> {
+                text.parse().map_err(|_| format!("expected one of {}", <Self as strum::VariantNames>::VARIANTS.join(", ")))
+            }
+
+            fn to_value(&self) -> toml::Value {
+                self.to_string().into()
+            }
+        }
+    )*};
+}
+pub(super) use choices;

@@ -1,0 +1,196 @@
+//! The master's loop: rounds, the learning curve, checkpoints, and the files of a finished run.
+
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use super::checkpoint::{self, Header};
+use super::folder::{CONFIG, Folder, METRICS, REPORT};
+use super::plan::Plan;
+use super::problem::{Policy, Problem, Sample};
+use super::summary::CurvePoint;
+use super::{Driver, Event, Kind, Stop, Summary, evaluate};
+use crate::engine::{Engine, Verdict, Weights, Work};
+use crate::report::Table;
+use crate::{Error, Result};
+
+/// By default, training runs this many times as long as a checkpoint took before the next one.
+const TRAINING_PER_CHECKPOINT: u32 = 200;
+const LEAST_CHECKPOINT_PERIOD: Duration = Duration::from_secs(10);
+
+pub(super) struct Training<'a> {
+    pub engine: Engine<'a>,
+    pub problem: &'a dyn Problem,
+    pub kind: &'static Kind,
+    pub plan: Plan,
+    pub target: Option<(&'static str, f64)>,
+    pub header: Header,
+    pub folder: Option<Folder>,
+}
+
+impl Training<'_> {
+    pub fn run(mut self, driver: &mut Driver, algo: String, threads: usize) -> Result<Summary> {
+        let mut checkpointing = Duration::ZERO;
+        let stopped = self.learn(driver, &mut checkpointing)?;
+        let weights = self.engine.weights()?;
+        let (model_digest, policy) = (weights.digest(), self.problem.complete(weights));
+        checkpointing += self.save(&policy)?;
+
+        let metrics = self.problem.evaluate(Policy::Learned(&policy), self.plan.sample)?;
+        let mut curve = self.header.curve.clone();
+        // Not in the checkpoint: a run that is resumed must get the rows of one that was never stopped.
+        if curve.last().is_none_or(|last| last.totals.rounds < self.header.totals.rounds) {
+            curve.push(self.curve_point(&policy)?);
+        }
+        let summary = Summary {
+            algo,
+            seed: self.plan.team.seed,
+            workers: self.plan.team.workers,
+            ranks: driver.cluster.ranks(),
+            threads,
+            totals: self.header.totals,
+            checkpoint_seconds: checkpointing.as_secs_f64(),
+            model_digest,
+            metrics,
+            stopped,
+            out: self.folder.as_ref().map(|folder| folder.path().to_owned()),
+            curve,
+        };
+        drop(self.engine);
+        if let Some(folder) = &self.folder {
+            let mut config = self.header.config;
+            if matches!(stopped, Stop::TimeLimit | Stop::Interrupted) {
+                config = with_rounds(&config, summary.totals.rounds);
+            }
+            folder.write(CONFIG, &config)?;
+            folder.write(METRICS, curve_table(&summary.curve).to_csv())?;
+            let picture = self.problem.draw(&[(&summary.algo, Policy::Learned(&policy))], self.plan.sample)?;
+            folder.write(self.kind.picture, &picture.bytes)?;
+            folder
+                .write(REPORT, evaluate::page(folder.path(), summary.to_table(), &summary.curve, &picture, &config))?;
+            folder.log(&format!("stopped at round {}: {stopped}", summary.totals.rounds))?;
+        }
+        Ok(summary)
+    }
+
+    fn learn(&mut self, driver: &mut Driver, checkpointing: &mut Duration) -> Result<Stop> {
+        let began = Instant::now();
+        let mut next_checkpoint = self.plan.checkpoint_every.unwrap_or(LEAST_CHECKPOINT_PERIOD);
+        loop {
+            if let Some(stop) = self.reason_to_stop(driver, began) {
+                return Ok(stop);
+            }
+            if self.folder.is_some() && began.elapsed() >= next_checkpoint {
+                let policy = self.policy()?;
+                let cost = self.save(&policy)?;
+                *checkpointing += cost;
+                let adapted = (cost * TRAINING_PER_CHECKPOINT).max(LEAST_CHECKPOINT_PERIOD);
+                next_checkpoint = began.elapsed().saturating_add(self.plan.checkpoint_every.unwrap_or(adapted));
+            }
+            let verdict =
+                self.engine.round(self.plan.interval, self.plan.budget).map_err(|error| self.keep_policy(error))?;
+            self.header.totals = *self.engine.totals();
+            self.header.settled = match verdict {
+                Verdict::Learning => None,
+                Verdict::Converged => Some(Stop::Converged),
+                Verdict::Stalled => Some(Stop::Stalled),
+            };
+            self.follow_curve()?;
+            let metrics = self.header.curve.last().map(|point| &point.metrics);
+            (driver.observe)(Event::Progress { totals: &self.header.totals, done: self.share_done(began), metrics });
+        }
+    }
+
+    fn reason_to_stop(&self, driver: &Driver, began: Instant) -> Option<Stop> {
+        let (plan, totals) = (&self.plan, &self.header.totals);
+        // A budget that is given is used up, so that runs can be compared on equal work.
+        let is_open_ended = plan.budget == Work::UNLIMITED && plan.rounds.is_none();
+        let spent = totals.work.reaches(plan.budget) || plan.rounds.is_some_and(|rounds| totals.rounds >= rounds);
+        (self.header.settled.filter(|&stop| stop == Stop::Target || is_open_ended))
+            .or(spent.then_some(Stop::Budget))
+            .or(driver.interrupt.load(Ordering::Relaxed).then_some(Stop::Interrupted))
+            .or(plan.time_limit.is_some_and(|limit| began.elapsed() >= limit).then_some(Stop::TimeLimit))
+    }
+
+    fn share_done(&self, began: Instant) -> Option<f64> {
+        let (plan, totals) = (&self.plan, &self.header.totals);
+        let counts = [
+            (totals.work.steps, plan.budget.steps),
+            (totals.work.episodes, plan.budget.episodes),
+            (totals.rounds, plan.rounds.unwrap_or(u64::MAX)),
+        ];
+        let shares =
+            counts.into_iter().filter(|&(_, limit)| limit != u64::MAX).map(|(done, limit)| done as f64 / limit as f64);
+        shares
+            .chain(plan.time_limit.map(|limit| began.elapsed().div_duration_f64(limit)))
+            .reduce(f64::max)
+            .map(|share| share.min(1.0))
+    }
+
+    fn follow_curve(&mut self) -> Result<()> {
+        let is_on_curve = self.plan.is_on_curve(self.header.totals.rounds);
+        if is_on_curve || self.target.is_some() {
+            let policy = self.policy()?;
+            let point = self.curve_point(&policy)?;
+            if self.target.is_some_and(|(name, target)| point.metrics.mean(name) >= Some(target)) {
+                self.header.settled = Some(Stop::Target);
+            }
+            self.header.curve.extend(is_on_curve.then_some(point));
+        }
+        Ok(())
+    }
+
+    fn policy(&mut self) -> Result<Weights> {
+        Ok(self.problem.complete(self.engine.weights()?))
+    }
+
+    fn curve_point(&self, policy: &Weights) -> Result<CurvePoint> {
+        let sample = Sample { episodes: self.problem.curve_episodes(self.plan.sample.episodes), ..self.plan.sample };
+        Ok(CurvePoint { totals: self.header.totals, metrics: self.problem.evaluate(Policy::Learned(policy), sample)? })
+    }
+
+    /// Writes the checkpoint, and then the files that follow from it. Returns the time taken.
+    fn save(&mut self, policy: &Weights) -> Result<Duration> {
+        let began = Instant::now();
+        if let Some(folder) = &self.folder {
+            checkpoint::write(folder, &self.header, Some(&mut self.engine))?;
+            folder.write_policy(policy, self.kind.name)?;
+            folder.write(METRICS, curve_table(&self.header.curve).to_csv())?;
+        }
+        Ok(began.elapsed())
+    }
+
+    /// After a failed round the workers are spoilt, but the master still has the last good model.
+    fn keep_policy(&mut self, error: Error) -> Error {
+        let policy = self.policy();
+        let Some(folder) = &self.folder else { return error };
+        let (round, metrics) = (self.header.totals.rounds, curve_table(&self.header.curve).to_csv());
+        match policy
+            .and_then(|policy| folder.write_policy(&policy, self.kind.name))
+            .and_then(|()| folder.write(METRICS, metrics))
+        {
+            Ok(()) => Error::Failed(format!(
+                "{error}; the last good policy, of round {round}, is in {}",
+                folder.path().display()
+            )),
+            Err(also) => Error::Failed(format!("{error}; {also}")),
+        }
+    }
+}
+
+/// A config that repeats a run which a clock ended.
+fn with_rounds(config: &str, rounds: u64) -> String {
+    let mut table: toml::Table = config.parse().expect("a resolved config is TOML");
+    table.remove(super::keys::TIME_LIMIT.name);
+    table.insert(super::keys::ROUNDS.name.to_owned(), (rounds as i64).into());
+    table.to_string()
+}
+
+/// Times are left out, so that the file is the same on every layout.
+fn curve_table(curve: &[CurvePoint]) -> Table {
+    let names = curve.iter().take(1).flat_map(|point| &point.metrics.0).map(|metric| metric.name.as_str());
+    let row = |point: &CurvePoint| {
+        let counts = [point.totals.work.steps, point.totals.work.episodes].map(|count| count.to_string());
+        counts.into_iter().chain(point.metrics.0.iter().map(|metric| crate::report::exact(metric.mean))).collect()
+    };
+    Table::new(["steps", "episodes"].into_iter().chain(names), curve.iter().map(row))
+}
