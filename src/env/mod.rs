@@ -15,10 +15,11 @@ pub trait MoveWorld: Send + Sync + Sized {
     /// Bit `a` is set if move `a` is legal. Every state has a legal move.
     fn legal(&self, state: u32) -> u8;
 
-    /// The state after a move. `noise` is uniform in its top 24 bits at least.
-    fn step(&self, state: u32, action: usize, noise: u32) -> u32;
+    /// The function from a state, a move and uniform noise to the next state. A loop that holds it
+    /// keeps the world's addresses in registers.
+    fn stepper(&self) -> impl Fn(u32, usize, u32) -> u32 + Copy;
 
-    /// Whether [`step`](Self::step) ignores its noise.
+    /// Whether the [`stepper`](Self::stepper) ignores its noise.
     fn is_deterministic(&self) -> bool;
 
     /// The one start state, or `None` if every state is a start.

@@ -84,7 +84,7 @@ impl Maze {
             match policy.get(state as usize) {
                 None => return Some(length),
                 Some(&NO_MOVE) => return None,
-                Some(&action) => state = self.moves().step(state, usize::from(action), noise()),
+                Some(&action) => state = self.moves().stepper()(state, usize::from(action), noise()),
             }
         }
         None

@@ -44,10 +44,14 @@ impl MoveWorld for Moves {
     }
 
     #[inline(always)]
-    fn step(&self, state: u32, action: usize, noise: u32) -> u32 {
-        let slipped = || action ^ 2 ^ usize::from(noise < self.slip_below / 2);
-        let action = if self.slip_below != 0 && noise < self.slip_below { slipped() } else { action };
-        self.successors[state as usize][action & 3]
+    fn stepper(&self) -> impl Fn(u32, usize, u32) -> u32 + Copy {
+        let (successors, slip_below) = (&self.successors[..], self.slip_below);
+        #[inline(always)]
+        move |state, action, noise| {
+            let slipped = || action ^ 2 ^ usize::from(noise < slip_below / 2);
+            let action = if slip_below != 0 && noise < slip_below { slipped() } else { action };
+            successors[state as usize][action & 3]
+        }
     }
 
     #[inline(always)]

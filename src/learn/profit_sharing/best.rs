@@ -230,6 +230,7 @@ impl<W: MoveWorld> Learner for BestCredit<'_, W> {
         let (known, changed, tables) = (&mut known[..], changed.flags(), &*recency::TABLES);
         // From a fixed start, walking on is the only way to reach distant moves.
         let patience = if self.world.fixed_start().is_some() { u32::MAX } else { PATIENCE };
+        let step = self.world.stepper();
         let (mut done, mut turn, lane_count) = (Work::default(), worker.turn, lanes.len());
         while !done.reaches(quota) {
             let lane = &mut lanes[turn];
@@ -244,7 +245,7 @@ impl<W: MoveWorld> Learner for BestCredit<'_, W> {
             lane.steps_without_news = if is_news { 0 } else { lane.steps_without_news + 1 };
             lane.trail_lacks_credit |= here.route == NO_ROUTE;
             lane.trail.push(4 * state + u32::from(action));
-            (lane.state, lane.entry) = (self.world.step(state, action.into(), 0), action ^ 1);
+            (lane.state, lane.entry) = (step(state, action.into(), 0), action ^ 1);
             lane.steps += 1;
             done.steps += 1;
 

@@ -9,6 +9,7 @@ use wide::f32x4;
 
 use super::Settings;
 use super::credit::Credit;
+use super::history::History;
 use super::table::{Table, roulette};
 use crate::engine::wire::packed;
 use crate::engine::{Rng, Work};
@@ -36,8 +37,7 @@ struct Episode {
     /// The sweep in which it made its first step.
     began: u64,
     /// Its rules from before the current tape.
-    #[serde(with = "packed")]
-    earlier: Vec<u32>,
+    earlier: History,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -60,7 +60,7 @@ pub(super) struct Lanes {
 impl Lanes {
     pub fn new(world: &impl MoveWorld, lanes: usize, lost_after: u64, mut rng: Rng) -> Self {
         let states = (0..lanes).map(|_| world.start(&mut rng)).collect();
-        let episodes = (0..lanes).map(|_| Episode { began: 0, earlier: Vec::new() }).collect();
+        let episodes = (0..lanes).map(|_| Episode { began: 0, earlier: History::default() }).collect();
         let tapes = vec![[0; TAPE]; lanes];
         let mut lanes = Self { rng, states, episodes, tapes, sweep: 0, tape_began: 0, turn: 0, lost_after };
         lanes.refill_tapes();
@@ -72,7 +72,7 @@ impl Lanes {
         &mut self,
         world: &impl MoveWorld,
         table: &mut Table,
-        rewards: &mut impl Rewards,
+        rewards: impl Rewards,
         settings: &Settings,
         quota: Work,
     ) -> Work {
@@ -92,12 +92,12 @@ impl Lanes {
         &mut self,
         world: &impl MoveWorld,
         table: &mut Table,
-        rewards: &mut impl Rewards,
+        mut rewards: impl Rewards,
         settings: &Settings,
         quota: Work,
     ) -> Work {
         let lanes = if LANES == 0 { self.states.len() } else { LANES };
-        let mut done = Work::default();
+        let (mut done, decay) = (Work::default(), settings.decay);
         // No episode that is in flight began earlier. Refreshed only when that could matter.
         let mut oldest = 0;
         loop {
@@ -108,7 +108,7 @@ impl Lanes {
                     oldest = self.episodes.iter().map(|episode| episode.began).min().unwrap_or(0);
                 }
                 while ended != 0 && done.episodes < quota.episodes {
-                    self.finish(ended.trailing_zeros() as usize, world, table, rewards, settings.decay);
+                    self.finish(ended.trailing_zeros() as usize, world, table, &mut rewards, decay);
                     done.episodes += 1;
                     ended &= ended - 1;
                 }
@@ -117,7 +117,7 @@ impl Lanes {
                 return done;
             }
             if self.position() == TAPE {
-                self.rewind();
+                self.rewind(world);
             }
             let (position, age) = (self.position(), self.sweep - oldest);
             let until_cap = settings.step_cap.saturating_sub(age).max(1);
@@ -128,8 +128,8 @@ impl Lanes {
                 done.steps += 1;
                 continue;
             }
-            let span = position..position + sweeps as usize;
-            let sweeps = if LANES == 0 || !world.is_deterministic() {
+            let (span, is_deterministic) = (position..position + sweeps as usize, world.is_deterministic());
+            let sweeps = if LANES == 0 || !is_deterministic {
                 sweep_until_terminal(world, &table.sums, &mut self.states, &mut self.tapes, span)
             } else {
                 // A local array of known length lives in registers.
@@ -156,7 +156,7 @@ impl Lanes {
         } else {
             roulette(&table.sums[state as usize], f32::from_bits(*slot))
         };
-        self.states[lane] = take(world, state, action, slot);
+        self.states[lane] = take(world.stepper(), state, action, slot);
         self.turn = (lane + 1) % self.states.len();
         self.sweep += u64::from(self.turn == 0);
     }
@@ -177,9 +177,13 @@ impl Lanes {
         let mut credit = exit.map_or(Credit::ZERO, |exit| rewards.on_entering(exit));
         if !credit.is_zero() {
             let recent = &self.tapes[lane][episode.began.saturating_sub(self.tape_began) as usize..position];
-            for rules in [recent, &episode.earlier] {
-                credit = table
-                    .reinforce(rules, credit, decay, |state, credit, counted| rewards.observe(state, credit, counted));
+            let mut observe = |state, credit, counted| rewards.observe(state, credit, counted);
+            credit = table.reinforce(recent, credit, decay, &mut observe);
+            loop {
+                credit = table.reinforce(episode.earlier.newer(), credit, decay, &mut observe);
+                if !episode.earlier.step_back(world) {
+                    break;
+                }
             }
         }
         episode.earlier.clear();
@@ -188,9 +192,9 @@ impl Lanes {
     }
 
     #[inline(always)]
-    fn rewind(&mut self) {
+    fn rewind(&mut self, world: &impl MoveWorld) {
         for (episode, tape) in self.episodes.iter_mut().zip(&self.tapes) {
-            episode.earlier.extend_from_slice(&tape[episode.began.saturating_sub(self.tape_began) as usize..]);
+            episode.earlier.extend(world, &tape[episode.began.saturating_sub(self.tape_began) as usize..]);
         }
         self.tape_began = self.sweep;
         self.refill_tapes();
@@ -221,9 +225,9 @@ fn bits<T>(items: &[T], is_set: impl Fn(&T) -> bool) -> u64 {
 
 /// Records the rule in `slot`, and makes the move.
 #[inline(always)]
-fn take(world: &impl MoveWorld, state: u32, action: usize, slot: &mut u32) -> u32 {
+fn take(step: impl Fn(u32, usize, u32) -> u32, state: u32, action: usize, slot: &mut u32) -> u32 {
     let ball = std::mem::replace(slot, 4 * state + action as u32);
-    world.step(state, action, scramble(ball))
+    step(state, action, scramble(ball))
 }
 
 /// Makes the sweeps in `span` of the tapes until a lane stands on a terminal state, and counts them.
@@ -235,7 +239,7 @@ fn sweep_until_terminal(
     tapes: &mut [Tape],
     span: std::ops::Range<usize>,
 ) -> usize {
-    let sums = &sums[..world.states()];
+    let (sums, step) = (&sums[..world.states()], world.stepper());
     for position in span.start..span.end.min(TAPE) {
         // This test doubles as the bounds check of everything below.
         if states.iter().any(|&state| state as usize >= sums.len()) {
@@ -243,7 +247,7 @@ fn sweep_until_terminal(
         }
         for (state, tape) in states.iter_mut().zip(&mut *tapes) {
             let action = roulette(&sums[*state as usize], f32::from_bits(tape[position]));
-            *state = take(world, *state, action, &mut tape[position]);
+            *state = take(step, *state, action, &mut tape[position]);
         }
     }
     span.len()

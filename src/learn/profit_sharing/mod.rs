@@ -10,6 +10,7 @@
 
 mod best;
 mod credit;
+mod history;
 mod lanes;
 mod partitioned;
 mod recency;

@@ -132,14 +132,14 @@ impl<W: MoveWorld> Learner for Partitioned<W> {
 
     fn learn(&self, worker: &mut Worker, quota: Work) -> Result<Work> {
         let region = &self.regions[worker.index];
-        let mut borders = Borders {
+        let borders = Borders {
             exits: &region.exits,
             exchanged: &worker.exchanged,
             own: &mut worker.own,
             keep_latest: self.border_value == BorderValue::Latest,
             decay: self.settings.decay,
         };
-        Ok(worker.lanes.learn(&region.world, &mut worker.table, &mut borders, &self.settings, quota))
+        Ok(worker.lanes.learn(&region.world, &mut worker.table, borders, &self.settings, quota))
     }
 
     fn delta(&self, worker: &mut Worker, delta: &mut Vec<u8>) {

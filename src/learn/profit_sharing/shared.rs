@@ -1,5 +1,6 @@
 //! `ps`, `ps-v4` and `ps-v5`: every worker learns on the whole world, and the master sums the changes.
 
+use bytemuck::Zeroable;
 use serde::{Deserialize, Serialize};
 
 use super::Settings;
@@ -37,11 +38,6 @@ impl<'w, W: MoveWorld> Shared<'w, W> {
 #[derive(Serialize, Deserialize)]
 pub struct Master {
     table: Table,
-    /// For each state, 1 + its place in `merged`, or 0.
-    #[serde(skip)]
-    places: Vec<u32>,
-    #[serde(skip)]
-    merged: Vec<Row>,
 }
 
 #[doc(hidden)]
@@ -85,7 +81,7 @@ impl<W: MoveWorld> Learner for Shared<'_, W> {
     type Worker = Worker;
 
     fn master(&self) -> Master {
-        Master { table: Table::new(self.world), places: Vec::new(), merged: Vec::new() }
+        Master { table: Table::new(self.world) }
     }
 
     fn worker(&self, index: usize, rng: Rng) -> Worker {
@@ -100,7 +96,7 @@ impl<W: MoveWorld> Learner for Shared<'_, W> {
     }
 
     fn learn(&self, worker: &mut Worker, quota: Work) -> Result<Work> {
-        Ok(worker.lanes.learn(self.world, &mut worker.table, &mut worker.changed.flags(), &self.settings, quota))
+        Ok(worker.lanes.learn(self.world, &mut worker.table, worker.changed.flags(), &self.settings, quota))
     }
 
     fn delta(&self, worker: &mut Worker, delta: &mut Vec<u8>) {
@@ -112,25 +108,13 @@ impl<W: MoveWorld> Learner for Shared<'_, W> {
     }
 
     fn merge(&self, master: &mut Master, deltas: &[&[u8]], update: &mut Vec<u8>) -> Result<Verdict> {
-        let Master { table, places, merged } = master;
         if self.regions.is_some() || deltas.len() == 1 {
             // No two workers send the same state.
             deltas.iter().for_each(|delta| update.extend_from_slice(delta));
+            wire::records(update).for_each(|row| master.table.set(row));
         } else {
-            places.resize(self.world.states(), 0);
-            for row in deltas.iter().flat_map(|delta| wire::records::<Row>(delta)) {
-                match &mut places[row.state as usize] {
-                    place @ 0 => {
-                        merged.push(row);
-                        *place = merged.len() as u32;
-                    }
-                    place => merged[*place as usize - 1].add_change(table.row(row.state), row),
-                }
-            }
-            wire::put_all(update, merged);
-            merged.drain(..).for_each(|row| places[row.state as usize] = 0);
+            sum_changes(&mut master.table, deltas, update);
         }
-        wire::records(update).for_each(|row| table.set(row));
         Ok(Verdict::Learning)
     }
 
@@ -146,5 +130,33 @@ impl<W: MoveWorld> Learner for Shared<'_, W> {
 
     fn reattach(&self, worker: &mut Worker, master: &Master) {
         self.attach(worker, master.table.clone());
+    }
+}
+
+/// Adds every worker's changes to `table`. Deltas are in state order, so this goes block by block,
+/// and each block stays in the cache while all workers' rows for it are added.
+fn sum_changes(table: &mut Table, deltas: &[&[u8]], update: &mut Vec<u8>) {
+    const BLOCK: usize = 8192;
+    let mut deltas: Vec<_> = deltas.iter().map(|delta| delta.as_chunks::<{ size_of::<Row>() }>().0).collect();
+    let read = |bytes: &[u8; size_of::<Row>()]| bytemuck::pod_read_unaligned::<Row>(bytes);
+    let (mut merged, mut marks) = (vec![Row::zeroed(); BLOCK.min(table.sums.len())], Marks::new(BLOCK));
+    while let Some(block) = deltas.iter().filter_map(|delta| Some(read(delta.first()?).state as usize / BLOCK)).min() {
+        let is_merged = &mut marks.flags()[..BLOCK];
+        for delta in &mut deltas {
+            let mut taken = 0;
+            for row in delta.iter().map(read).take_while(|row| row.state as usize / BLOCK == block) {
+                let place = row.state as usize % BLOCK;
+                match std::mem::replace(&mut is_merged[place], Marks::SET) {
+                    Marks::SET => merged[place].add_change(table.row(row.state), row),
+                    _ => merged[place] = row,
+                }
+                taken += 1;
+            }
+            *delta = &delta[taken..];
+        }
+        marks.drain(|place| {
+            table.set(merged[place as usize]);
+            wire::put(update, merged[place as usize]);
+        });
     }
 }

@@ -28,9 +28,12 @@ pub(super) struct Row {
 
 impl Row {
     /// Adds the change from `before` to `after`.
+    #[inline]
     pub fn add_change(&mut self, before: Self, after: Self) {
         let scale = self.scale.max(after.scale);
-        let at_scale = |row: Self| rescaled(row.sums.into(), scale - row.scale);
+        let is_level = before.scale == scale;
+        let at_scale =
+            |row: Self| if is_level { row.sums.into() } else { rescaled(row.sums.into(), scale - row.scale) };
         let change = (at_scale(after) - at_scale(before)).fast_max(f32x4::ZERO);
         (self.sums, self.scale) = ((at_scale(*self) + change).to_array(), scale);
     }
@@ -56,7 +59,7 @@ fn rescaled(sums: f32x4, gap: i32) -> f32x4 {
 #[inline(always)]
 pub(super) fn roulette(sums: &f32x4, ball: f32) -> usize {
     let passed = sums.simd_gt(f32x4::splat(sums.as_array()[3]) * f32x4::splat(ball));
-    (passed.to_bitmask() | 8).trailing_zeros() as usize
+    passed.to_bitmask().trailing_zeros() as usize & 3
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]

@@ -161,19 +161,24 @@ impl Problem for MazeProblem {
         // A target may be out of reach, so it too comes with a budget.
         let episodes =
             |usual: u64| Work::episodes(if target.is_some() { usual.max(256 * states as u64) } else { usual });
-        let per_worker =
-            |steps_per_state: usize, least: usize| Work::steps((steps_per_state * states / workers).max(least) as u64);
+        // The intervals that reach a policy soonest in experiments/interval.toml grow with the maze.
+        let shared_by = |sharers: usize, steps_per_state: usize, least: usize| {
+            Work::steps((steps_per_state * states / sharers.max(1)).max(least) as u64)
+        };
         let (build, interval, budget, bytes_per_worker) = match algo {
             Algo::PsBest => {
                 let learner = BestCredit::new(world, settings).map_err(|cause| config.fault(&ALGO, cause))?;
-                (build(learner), per_worker(1, 256), Work::UNLIMITED, 17 * states)
+                (build(learner), shared_by(workers, 2, 256), Work::UNLIMITED, 17 * states)
             }
-            Algo::Ps | Algo::PsV4 => {
-                (build(Shared::new(world, settings)), per_worker(64, 1 << 14), episodes(PAPER_EPISODES), 45 * states)
-            }
+            Algo::Ps | Algo::PsV4 => (
+                build(Shared::new(world, settings)),
+                shared_by(workers - 1, 64, 1 << 14),
+                episodes(PAPER_EPISODES),
+                45 * states,
+            ),
             Algo::PsV5 => {
                 let learner = Shared::new(world, settings).with_regions(self.regions(config, workers)?.clone());
-                (build(learner), per_worker(64, 1 << 14), episodes(PAPER_EPISODES), 45 * states)
+                (build(learner), shared_by(workers, 256, 1 << 14), episodes(PAPER_EPISODES), 45 * states)
             }
             Algo::PsV1 | Algo::PsV2 | Algo::PsV3 => {
                 if world.fixed_start().is_some() && workers > 1 {
@@ -190,7 +195,7 @@ impl Problem for MazeProblem {
                 let learner = Partitioned::new(world, self.regions(config, workers)?, border_value, settings);
                 (
                     build(learner),
-                    per_worker(64, 1 << 14),
+                    shared_by(workers, 64, 1 << 14),
                     episodes(PAPER_EPISODES * workers as u64),
                     64 * states / workers,
                 )
