@@ -38,7 +38,8 @@ impl Work {
         self.zip(done, u64::saturating_sub)
     }
 
-    pub(super) fn plus(self, other: Self) -> Self {
+    /// The sum of two amounts.
+    pub fn plus(self, other: Self) -> Self {
         self.zip(other, u64::saturating_add)
     }
 

@@ -1,5 +1,6 @@
 //! Simulators, their readers and their heuristics, and the traits through which learners see them.
 
+pub mod jobs;
 pub mod maze;
 
 use crate::engine::Rng;

@@ -1,5 +1,8 @@
 //! The shared front end of every file reader.
 
+mod table;
+pub(crate) mod time;
+
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
@@ -11,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{Error, Result};
+pub(crate) use table::{Row, Table};
 
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
@@ -39,10 +43,16 @@ pub fn read_text(path: &Path, limit_mib: u64) -> Result<String> {
     Ok(text)
 }
 
+fn line_ending(text: &str) -> char {
+    if text.contains('\n') { '\n' } else { '\r' }
+}
+
 /// The lines that are not blank, each with its number from 1. LF, CRLF and CR all end a line.
 pub(crate) fn numbered_lines(text: &str) -> impl Iterator<Item = (usize, &str)> + Clone {
-    let ending = if text.contains('\n') { '\n' } else { '\r' };
-    (1..).zip(text.split(ending)).map(|(number, line)| (number, line.trim_end())).filter(|(_, line)| !line.is_empty())
+    (1..)
+        .zip(text.split(line_ending(text)))
+        .map(|(number, line)| (number, line.trim_end()))
+        .filter(|(_, line)| !line.is_empty())
 }
 
 /// The input files of a run. The master reads them once; other ranks get this as a message.

@@ -1,7 +1,15 @@
 //! Learning algorithms. They see environments through traits and do no I/O.
 
 mod marks;
+pub mod net;
+mod noise;
 pub mod profit_sharing;
+mod rows;
+pub mod sarsa;
+pub mod tabular;
+mod td;
+
+pub use td::{Td, Traces};
 
 /// Which instructions the hot loops use. Both give the same model, bit for bit.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

@@ -1,11 +1,13 @@
 //! Tables, charts, pictures and HTML pages. Turns values into bytes, and touches no file.
 
 mod chart;
+mod load;
 mod maze;
 mod page;
 mod table;
 
 pub(crate) use chart::{Chart, Series};
+pub(crate) use load::{LoadHistory, load_picture};
 pub(crate) use maze::maze_picture;
 pub(crate) use page::{Page, Picture};
 pub use table::Table;

@@ -41,6 +41,17 @@ impl Setting for f64 {
     }
 }
 
+impl Setting for f32 {
+    fn parse(text: &str) -> Result<Self, String> {
+        <f64 as Setting>::parse(text).map(|number| number as Self)
+    }
+
+    /// With the digits of an `f32`: 0.1, not 0.10000000149.
+    fn to_value(&self) -> Value {
+        Value::Float(self.to_string().parse().unwrap_or(f64::INFINITY))
+    }
+}
+
 /// Reads `90s`, `2m 30s`, `1.5h`, or a bare number of seconds.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
     let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());

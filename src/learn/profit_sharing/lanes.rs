@@ -14,6 +14,7 @@ use super::table::{Table, roulette};
 use crate::engine::wire::packed;
 use crate::engine::{Rng, Work};
 use crate::env::{MoveWorld, pick_bit};
+use crate::learn::noise::{self, scramble};
 
 /// Sweeps between refills of the tapes. Eight tapes fill a quarter of a first-level cache.
 const TAPE: usize = 256;
@@ -200,22 +201,11 @@ impl Lanes {
         self.refill_tapes();
     }
 
-    /// Hashes a counter under a fresh key. Unlike a generator's next state, that vectorises.
     #[inline(always)]
     fn refill_tapes(&mut self) {
-        let key = self.rng.next_u64();
-        for (counter, slot) in (0u32..).zip(self.tapes.as_flattened_mut()) {
-            let noise = scramble(counter.wrapping_mul(0x9e37_79b9).wrapping_add(key as u32) ^ (key >> 32) as u32);
-            *slot = ((noise >> 8) as i32 as f32 / (1 << 24) as f32).to_bits();
-        }
+        let ball = |noise: u32| ((noise >> 8) as i32 as f32 / (1 << 24) as f32).to_bits();
+        noise::fill(self.tapes.as_flattened_mut(), &mut self.rng, ball);
     }
-}
-
-/// The finaliser of MurmurHash3, less a last shift that only affects the low bits.
-#[inline(always)]
-fn scramble(x: u32) -> u32 {
-    let x = (x ^ (x >> 16)).wrapping_mul(0x85eb_ca6b);
-    (x ^ (x >> 13)).wrapping_mul(0xc2b2_ae35)
 }
 
 #[inline(always)]

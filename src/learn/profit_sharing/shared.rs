@@ -1,6 +1,5 @@
 //! `ps`, `ps-v4` and `ps-v5`: every worker learns on the whole world, and the master sums the changes.
 
-use bytemuck::Zeroable;
 use serde::{Deserialize, Serialize};
 
 use super::Settings;
@@ -11,6 +10,7 @@ use crate::Result;
 use crate::engine::{Learner, Rng, Verdict, Weights, Work, wire};
 use crate::env::MoveWorld;
 use crate::learn::marks::Marks;
+use crate::learn::rows::{RowMerge, merge_rows};
 
 /// Profit Sharing without a partition of the states. With one worker it is sequential Profit Sharing.
 ///
@@ -113,7 +113,7 @@ impl<W: MoveWorld> Learner for Shared<'_, W> {
             deltas.iter().for_each(|delta| update.extend_from_slice(delta));
             wire::records(update).for_each(|row| master.table.set(row));
         } else {
-            sum_changes(&mut master.table, deltas, update);
+            merge_rows(&mut SumOfChanges { table: &mut master.table, update }, self.world.states(), deltas);
         }
         Ok(Verdict::Learning)
     }
@@ -133,30 +133,32 @@ impl<W: MoveWorld> Learner for Shared<'_, W> {
     }
 }
 
-/// Adds every worker's changes to `table`. Deltas are in state order, so this goes block by block,
-/// and each block stays in the cache while all workers' rows for it are added.
-fn sum_changes(table: &mut Table, deltas: &[&[u8]], update: &mut Vec<u8>) {
-    const BLOCK: usize = 8192;
-    let mut deltas: Vec<_> = deltas.iter().map(|delta| delta.as_chunks::<{ size_of::<Row>() }>().0).collect();
-    let read = |bytes: &[u8; size_of::<Row>()]| bytemuck::pod_read_unaligned::<Row>(bytes);
-    let (mut merged, mut marks) = (vec![Row::zeroed(); BLOCK.min(table.sums.len())], Marks::new(BLOCK));
-    while let Some(block) = deltas.iter().filter_map(|delta| Some(read(delta.first()?).state as usize / BLOCK)).min() {
-        let is_merged = &mut marks.flags()[..BLOCK];
-        for delta in &mut deltas {
-            let mut taken = 0;
-            for row in delta.iter().map(read).take_while(|row| row.state as usize / BLOCK == block) {
-                let place = row.state as usize % BLOCK;
-                match std::mem::replace(&mut is_merged[place], Marks::SET) {
-                    Marks::SET => merged[place].add_change(table.row(row.state), row),
-                    _ => merged[place] = row,
-                }
-                taken += 1;
-            }
-            *delta = &delta[taken..];
-        }
-        marks.drain(|place| {
-            table.set(merged[place as usize]);
-            wire::put(update, merged[place as usize]);
-        });
+/// Adds every worker's changes to the master's table.
+struct SumOfChanges<'a> {
+    table: &'a mut Table,
+    update: &'a mut Vec<u8>,
+}
+
+impl RowMerge for SumOfChanges<'_> {
+    type Row = Row;
+    type Sum = Row;
+
+    fn state(row: &Row) -> u32 {
+        row.state
+    }
+
+    fn begin(&self, row: Row) -> Row {
+        row
+    }
+
+    #[inline]
+    fn add(&self, sum: &mut Row, row: Row) {
+        sum.add_change(self.table.row(row.state), row);
+    }
+
+    #[inline]
+    fn finish(&mut self, sum: Row) {
+        self.table.set(sum);
+        wire::put(self.update, sum);
     }
 }

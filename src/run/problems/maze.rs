@@ -3,11 +3,14 @@
 use std::cell::OnceCell;
 use std::path::PathBuf;
 
+use super::td::{self, ALPHA, EPSILON, GAMMA, LAMBDA, TRACES};
 use crate::engine::{Weights, Work};
 use crate::env::MoveWorld;
 use crate::env::maze::{Grid, Layout, MAX_SIDE, Maze, NO_MOVE};
 use crate::input::Inputs;
 use crate::learn::profit_sharing::{self, BestCredit, BorderValue, MAX_LANES, Partitioned, Shared};
+use crate::learn::tabular::{QLearning, SarsaLambda, Tabular};
+use crate::learn::{Instructions, Td, Traces};
 use crate::report::{Picture, maze_picture};
 use crate::run::keys::{Form, Key, WORKERS};
 use crate::run::problem::{Policy, Problem, Recipe, Sample, build, read_workers};
@@ -39,7 +42,7 @@ pub(super) const KIND: Kind = Kind {
     name: "maze",
     about: "Find the way to a goal",
     problem_keys: &[MAP, SIZE, LAYOUT, MAZE_SEED, GOAL, FROM, SLIP],
-    learner_keys: &[ALGO, UNTIL_SUCCESS, STEP_CAP, LANES, DECAY],
+    learner_keys: &[ALGO, UNTIL_SUCCESS, STEP_CAP, LANES, DECAY, ALPHA, GAMMA, LAMBDA, EPSILON, TRACES],
     heuristics: &["shortest"],
     quality: &[("success_rate", true), ("path_stretch", false)],
     picture: "policy.png",
@@ -60,6 +63,8 @@ enum Algo {
     PsV3,
     PsV4,
     PsV5,
+    Sarsa,
+    QLearning,
 }
 choices!(Algo, Layout);
 
@@ -122,16 +127,19 @@ impl MazeProblem {
     }
 }
 
+fn read_lanes(config: &mut Config) -> Result<usize> {
+    Ok(config.within_or(&LANES, 1..=MAX_LANES as u64, profit_sharing::Settings::default().lanes as u64)? as usize)
+}
+
 fn read_profit_sharing(config: &mut Config, step_cap: u64) -> Result<profit_sharing::Settings> {
     let defaults = profit_sharing::Settings::default();
-    let decay = config.within_or(&DECAY, 1e-6..=1.0, defaults.decay.into())?;
+    let decay = config.within_or(&DECAY, 1e-6..=1.0, defaults.decay)?;
     if decay > 0.5 {
         config.note(format!(
             "a decay of {decay} is above 1/2, so it is not rational in any maze: summed weights can favour a loop"
         ));
     }
-    let lanes = config.within_or(&LANES, 1..=MAX_LANES as u64, defaults.lanes as u64)? as usize;
-    Ok(profit_sharing::Settings { decay: decay as f32, step_cap, lanes, ..defaults })
+    Ok(profit_sharing::Settings { decay, step_cap, lanes: read_lanes(config)?, ..defaults })
 }
 
 impl Problem for MazeProblem {
@@ -146,7 +154,7 @@ impl Problem for MazeProblem {
         if world.fixed_start().is_some_and(|start| start as usize >= states) {
             return Err(config.fault(&FROM, "this is a goal, so there is nothing to learn"));
         }
-        let algo = config.get_or(&ALGO, Algo::PsBest)?;
+        let algo = config.get_or(&ALGO, if world.is_deterministic() { Algo::PsBest } else { Algo::QLearning })?;
         let mut workers = read_workers(config, workers.min(states))?;
         if algo == Algo::Ps {
             if config.given_keys().any(|key| key.name == WORKERS.name) && workers > 1 {
@@ -156,7 +164,15 @@ impl Problem for MazeProblem {
         }
         let step_cap = config.within_or(&STEP_CAP, 1..=1 << 30, profit_sharing::Settings::default().step_cap)?;
         let target = config.within(&UNTIL_SUCCESS, 0.0..=1.0)?.map(|rate| ("success_rate", rate));
-        let settings = read_profit_sharing(config, step_cap)?;
+        let alpha = if world.is_deterministic() { 0.5 } else { 0.1 };
+        let td = Td {
+            alpha,
+            gamma: 1.0,
+            lambda: 0.5,
+            epsilon: 0.1,
+            traces: Traces::Replacing,
+            instructions: Instructions::Detected,
+        };
 
         // A target may be out of reach, so it too comes with a budget.
         let episodes =
@@ -167,17 +183,33 @@ impl Problem for MazeProblem {
         };
         let (build, interval, budget, bytes_per_worker) = match algo {
             Algo::PsBest => {
-                let learner = BestCredit::new(world, settings).map_err(|cause| config.fault(&ALGO, cause))?;
+                let learner = BestCredit::new(world, read_profit_sharing(config, step_cap)?)
+                    .map_err(|cause| config.fault(&ALGO, cause))?;
                 (build(learner), shared_by(workers, 2, 256), Work::UNLIMITED, 17 * states)
             }
             Algo::Ps | Algo::PsV4 => (
-                build(Shared::new(world, settings)),
+                build(Shared::new(world, read_profit_sharing(config, step_cap)?)),
                 shared_by(workers - 1, 64, 1 << 14),
                 episodes(PAPER_EPISODES),
                 45 * states,
             ),
+            Algo::QLearning => {
+                let rule = QLearning { lanes: read_lanes(config)?, step_cap: step_cap as u32 };
+                (
+                    build(Tabular::new(world, rule, td::read(config, td)?)),
+                    shared_by(workers, 64, 256),
+                    Work::UNLIMITED,
+                    37 * states,
+                )
+            }
+            Algo::Sarsa => {
+                let learner =
+                    Tabular::new(world, SarsaLambda { step_cap: step_cap as u32 }, td::read_with_traces(config, td)?);
+                (build(learner), shared_by(workers, 64, 256), Work::UNLIMITED, 69 * states)
+            }
             Algo::PsV5 => {
-                let learner = Shared::new(world, settings).with_regions(self.regions(config, workers)?.clone());
+                let learner = Shared::new(world, read_profit_sharing(config, step_cap)?)
+                    .with_regions(self.regions(config, workers)?.clone());
                 (build(learner), shared_by(workers, 256, 1 << 14), episodes(PAPER_EPISODES), 45 * states)
             }
             Algo::PsV1 | Algo::PsV2 | Algo::PsV3 => {
@@ -192,7 +224,12 @@ impl Problem for MazeProblem {
                     Algo::PsV2 => BorderValue::LargestInInterval,
                     _ => BorderValue::LargestEver,
                 };
-                let learner = Partitioned::new(world, self.regions(config, workers)?, border_value, settings);
+                let learner = Partitioned::new(
+                    world,
+                    self.regions(config, workers)?,
+                    border_value,
+                    read_profit_sharing(config, step_cap)?,
+                );
                 (
                     build(learner),
                     shared_by(workers, 64, 1 << 14),

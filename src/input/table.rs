@@ -1,0 +1,137 @@
+//! Tables with a header row, which is found by its column names and gives the separator.
+
+use std::borrow::Cow;
+use std::path::Path;
+
+use super::numbered_lines;
+use crate::{Error, Result};
+
+const SEPARATORS: [u8; 4] = [b',', b';', b'\t', b'|'];
+/// A header is looked for in this many lines, which leaves room for a title and comments.
+const HEADER_WITHIN: usize = 100;
+
+pub(crate) struct Table<'a> {
+    path: &'a Path,
+    pub header_line: usize,
+    /// In lower case, letters and digits only.
+    names: Vec<String>,
+    separator: u8,
+    /// From the header on.
+    text: &'a str,
+}
+
+pub(crate) struct Row<'a> {
+    table: &'a Table<'a>,
+    record: &'a csv::StringRecord,
+    pub line: usize,
+}
+
+fn reader(text: &str, separator: u8) -> csv::Reader<&[u8]> {
+    // Slurm separates with bars, and never quotes.
+    csv::ReaderBuilder::new()
+        .has_headers(false)
+        .flexible(true)
+        .delimiter(separator)
+        .quoting(separator != b'|')
+        .from_reader(text.as_bytes())
+}
+
+impl<'a> Table<'a> {
+    /// Finds the line and separator that give the most of the `known` column names, if any gives one.
+    pub fn find(text: &'a str, path: &'a Path, known: &[&str]) -> Option<Self> {
+        let candidates = numbered_lines(text).take(HEADER_WITHIN).flat_map(|(header_line, line)| {
+            let text = &text[line.as_ptr().addr() - text.as_ptr().addr()..];
+            SEPARATORS.into_iter().filter_map(move |separator| {
+                let header = reader(line, separator).into_records().next()?.ok()?;
+                let plain =
+                    |name: &str| name.chars().filter(char::is_ascii_alphanumeric).collect::<String>().to_lowercase();
+                Some(Self { path, header_line, names: header.iter().map(plain).collect(), separator, text })
+            })
+        });
+        let matches = |table: &Self| table.names.iter().filter(|name| known.contains(&name.as_str())).count();
+        candidates.filter(|table| matches(table) > 0).min_by_key(|table| std::cmp::Reverse(matches(table)))
+    }
+
+    /// The place of the first of `names` that is a column.
+    pub fn column(&self, names: &[&str]) -> Option<usize> {
+        names.iter().find_map(|name| self.names.iter().position(|column| column == name))
+    }
+
+    /// An error about the header.
+    pub fn fault(&self, cause: impl std::fmt::Display) -> Error {
+        Error::at_line(self.path, self.header_line, cause)
+    }
+
+    /// Visits every row that is not empty, a comment or a repeat of the header.
+    pub fn for_each_row(&self, mut visit: impl FnMut(&Row) -> Result<()>) -> Result<()> {
+        let mut reader = reader(self.text, self.separator);
+        let (mut header, mut record) = (csv::StringRecord::new(), csv::StringRecord::new());
+        let unreadable = |cause| Error::in_file(self.path, cause);
+        reader.read_record(&mut header).map_err(unreadable)?;
+        let (mut line, mut counted) = (self.header_line, 0);
+        let (bytes, ending) = (self.text.as_bytes(), super::line_ending(self.text) as u8);
+        while reader.read_record(&mut record).map_err(unreadable)? {
+            // The reader's own position lies before any empty lines that it skipped.
+            let start = record.position().map_or(0, |position| position.byte() as usize);
+            let start = start + bytes[start..].iter().take_while(|byte| b"\r\n".contains(byte)).count();
+            line += bytes[std::mem::replace(&mut counted, start)..start].iter().filter(|&&byte| byte == ending).count();
+            if record.as_slice().trim().is_empty() || record[0].starts_with('#') || record == header {
+                continue;
+            }
+            let row = Row { table: self, record: &record, line };
+            if record.len() < self.names.len() && self.text[reader.position().byte() as usize..].trim().is_empty() {
+                return Err(row.fault(format!(
+                    "the file is cut off: this row has {} of {} fields",
+                    record.len(),
+                    self.names.len()
+                )));
+            }
+            visit(&row)?;
+        }
+        Ok(())
+    }
+}
+
+impl Row<'_> {
+    /// Whether the row is `sacct`'s, where free text can hold separators and line ends.
+    pub fn is_unquoted(&self) -> bool {
+        self.table.separator == b'|'
+    }
+
+    /// Why the row's fields do not line up with the header, if they do not.
+    pub fn misfit(&self) -> Option<String> {
+        let (found, wanted) = (self.record.len(), self.table.names.len());
+        let fits = found >= wanted
+            && self.record.iter().skip(wanted).all(|extra| extra.trim().is_empty() && !self.is_unquoted());
+        (!fits).then(|| format!("this row has {found} fields, and the header has {wanted}"))
+    }
+
+    /// A field without the space around it.
+    pub fn text(&self, column: usize) -> &str {
+        self.record.get(column).unwrap_or_default().trim()
+    }
+
+    /// Reads a field with `parse`. `None` for a missing column, or a value that is marked as unknown.
+    pub fn value<T>(
+        &self,
+        column: Option<usize>,
+        what: &str,
+        parse: impl FnOnce(&str) -> Option<T>,
+    ) -> Result<Option<T>> {
+        const UNKNOWN: [&str; 11] =
+            ["", "-", "unknown", "none", "na", "n/a", "nan", "null", "invalid", "unlimited", "partition_limit"];
+        let Some(column) = column else { return Ok(None) };
+        let text = self.text(column);
+        if UNKNOWN.iter().any(|unknown| text.eq_ignore_ascii_case(unknown)) {
+            return Ok(None);
+        }
+        let has_decimal_comma = self.table.separator == b';' && text.contains(',') && !text.contains(' ');
+        let plain = if has_decimal_comma { Cow::Owned(text.replace(',', ".")) } else { Cow::Borrowed(text) };
+        let fault = || self.fault(format!("{text:.40?} in column `{}` is not {what}", self.table.names[column]));
+        parse(&plain).map(Some).ok_or_else(fault)
+    }
+
+    pub fn fault(&self, cause: impl std::fmt::Display) -> Error {
+        Error::at_line(self.table.path, self.line, cause)
+    }
+}

@@ -1,0 +1,140 @@
+//! A network with one hidden layer, for learners that update after every single input.
+//!
+//! All arithmetic is plain IEEE operations in a fixed order, so results are the same on every CPU.
+
+use rand::RngExt;
+use serde::{Deserialize, Serialize};
+use wide::f32x4;
+
+use crate::engine::wire::packed;
+use crate::engine::{Rng, Weights};
+use crate::{Error, Result};
+
+/// The hidden layer is stored this wide. Its last place always holds 1, for the outputs' biases.
+const WIDTH: usize = 32;
+/// The most hidden units.
+pub const MAX_HIDDEN: usize = WIDTH - 1;
+
+/// One number for each place of the hidden layer.
+pub type Layer = [f32; WIDTH];
+
+/// The weights. Gradients and traces are laid out as [`rows`](Self::rows) is.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Net {
+    inputs: usize,
+    /// A row for each input, one of hidden biases, and one for each output. Unused places stay zero.
+    #[serde(with = "packed")]
+    rows: Vec<Layer>,
+}
+
+/// The hidden layer for one input.
+pub struct Hidden {
+    values: Layer,
+    /// √(sum² + 1), which the slope needs too.
+    roots: Layer,
+}
+
+impl Net {
+    /// Random weights, small enough that every output starts near zero.
+    pub fn new(inputs: usize, hidden: usize, outputs: usize, rng: &mut Rng) -> Self {
+        assert!(hidden <= MAX_HIDDEN, "at most {MAX_HIDDEN} hidden units");
+        let mut row = |index: usize| {
+            let reach = if index <= inputs { (3.0 / inputs as f32).sqrt() } else { 0.01 };
+            std::array::from_fn(|unit| if unit < hidden { reach * (2.0 * rng.random::<f32>() - 1.0) } else { 0.0 })
+        };
+        Self { inputs, rows: (0..inputs + 1 + outputs).map(&mut row).collect() }
+    }
+
+    /// The numbers of inputs and outputs.
+    pub fn shape(&self) -> (usize, usize) {
+        (self.inputs, self.rows.len() - self.inputs - 1)
+    }
+
+    /// All weights.
+    pub fn rows(&self) -> &[Layer] {
+        &self.rows
+    }
+
+    /// All weights, to change.
+    pub fn rows_mut(&mut self) -> &mut [Layer] {
+        &mut self.rows
+    }
+
+    /// A unit's value is (x + √(x² + 1) − 1) / 2 of its sum x: a smooth ramp through the origin.
+    #[inline(always)]
+    pub fn hidden(&self, input: &[f32]) -> Hidden {
+        let mut sums = self.rows[self.inputs];
+        for (row, &x) in self.rows[..self.inputs].iter().zip(input) {
+            add_scaled(&mut sums, x, row);
+        }
+        let (mut values, mut roots) = ([0.0; WIDTH], [0.0; WIDTH]);
+        for unit in 0..WIDTH {
+            roots[unit] = (sums[unit] * sums[unit] + 1.0).sqrt();
+            values[unit] = 0.5 * (sums[unit] + roots[unit] - 1.0) + ONLY_LAST[unit];
+        }
+        Hidden { values, roots }
+    }
+
+    /// One output.
+    #[inline(always)]
+    pub fn output(&self, hidden: &Hidden, output: usize) -> f32 {
+        dot(&self.rows[self.inputs + 1 + output], &hidden.values)
+    }
+
+    /// Adds `scale` times the gradient of one output to `gradient`.
+    #[inline(always)]
+    pub fn add_gradient(&self, input: &[f32], hidden: &Hidden, output: usize, scale: f32, gradient: &mut [Layer]) {
+        let (outgoing, mut slopes) = (&self.rows[self.inputs + 1 + output], [0.0; WIDTH]);
+        for unit in 0..WIDTH {
+            slopes[unit] =
+                (1.0 - ONLY_LAST[unit]) * scale * outgoing[unit] * (hidden.values[unit] + 0.5) / hidden.roots[unit];
+        }
+        for (row, &x) in gradient[..self.inputs].iter_mut().zip(input) {
+            add_scaled(row, x, &slopes);
+        }
+        add_scaled(&mut gradient[self.inputs], 1.0, &slopes);
+        add_scaled(&mut gradient[self.inputs + 1 + output], scale, &hidden.values);
+    }
+
+    /// The tensors `hidden` (inputs + 1 rows, biases last) and `output` (a row each, its bias last).
+    pub fn to_weights(&self) -> Weights {
+        let (hidden, output) = self.rows.split_at(self.inputs + 1);
+        let weights = Weights::default().with("hidden", &[hidden.len(), WIDTH], hidden.as_flattened());
+        weights.with("output", &[output.len(), WIDTH], output.as_flattened())
+    }
+
+    /// Reads what [`to_weights`](Self::to_weights) wrote.
+    pub fn from_weights(weights: &Weights) -> Result<Self> {
+        let values = [weights.values::<f32>("hidden")?, weights.values::<f32>("output")?].concat();
+        match (weights.shape("hidden"), weights.shape("output")) {
+            (Some(&[inputs @ (1..), WIDTH]), Some(&[(1..), WIDTH])) => {
+                Ok(Self { inputs: inputs - 1, rows: values.as_chunks().0.to_vec() })
+            }
+            _ => Err(Error::input("the policy's network has the wrong shape")),
+        }
+    }
+}
+
+const ONLY_LAST: Layer = {
+    let mut layer = [0.0; WIDTH];
+    layer[WIDTH - 1] = 1.0;
+    layer
+};
+
+#[inline(always)]
+pub(super) fn add_scaled(sums: &mut Layer, scale: f32, row: &Layer) {
+    let mut result = *sums;
+    for unit in 0..WIDTH {
+        result[unit] += scale * row[unit];
+    }
+    *sums = result;
+}
+
+#[inline(always)]
+pub(super) fn dot(a: &Layer, b: &Layer) -> f32 {
+    let (a, b): (&[[f32; 4]; 8], &[[f32; 4]; 8]) = (bytemuck::cast_ref(a), bytemuck::cast_ref(b));
+    let product = |part: usize| f32x4::new(a[part]) * f32x4::new(b[part]);
+    let half = |first: usize| (product(first) + product(first + 2)) + (product(first + 4) + product(first + 6));
+    let [w, x, y, z] = (half(0) + half(1)).to_array();
+    (w + y) + (x + z)
+}

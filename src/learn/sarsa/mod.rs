@@ -1,0 +1,12 @@
+//! SARSA(λ) over a small network, by parallel rollouts whose weight deltas the master averages.
+//!
+//! [`Sarsa`] is the update rule and [`Parallel`] puts it on the engine. A [`Rollout`] says what the
+//! network sees and earns: [`paper`] as published for job scheduling, and [`scorer`] our own.
+
+pub mod paper;
+mod parallel;
+mod rule;
+pub mod scorer;
+
+pub use parallel::{Parallel, Rollout};
+pub use rule::Sarsa;

@@ -1,0 +1,92 @@
+//! ε-greedy choice among four moves, without a branch and with ties broken at random.
+
+use serde::{Deserialize, Serialize};
+use wide::f32x4;
+
+use crate::engine::Rng;
+use crate::engine::wire::packed;
+use crate::learn::noise;
+
+/// The value of an illegal move. Finite, so that adding zero times an error leaves it as it is.
+pub(super) const ILLEGAL: f32 = f32::MIN;
+/// `ONLY[action]` is 1 for that action and 0 for the others.
+pub(super) const ONLY: [f32x4; 4] = [
+    f32x4::new([1.0, 0.0, 0.0, 0.0]),
+    f32x4::new([0.0, 1.0, 0.0, 0.0]),
+    f32x4::new([0.0, 0.0, 1.0, 0.0]),
+    f32x4::new([0.0, 0.0, 0.0, 1.0]),
+];
+
+/// `PICK[mask][byte]` is one of the moves in `mask`, each for as near an equal share of bytes as can be.
+static PICK: [[u8; 256]; 16] = {
+    let (mut table, mut entry) = ([[0; 256]; 16], 256);
+    while entry < 16 * 256 {
+        let (mut mask, byte) = (entry / 256usize, entry % 256);
+        let mut skip = byte * mask.count_ones() as usize / 256;
+        while skip > 0 {
+            (mask, skip) = (mask & (mask - 1), skip - 1);
+        }
+        table[entry / 256][byte] = mask.trailing_zeros() as u8;
+        entry += 1;
+    }
+    table
+};
+
+/// The largest of four values, in every place.
+#[inline(always)]
+pub(super) fn best_value(q: f32x4) -> f32x4 {
+    let [a, b, c, d] = q.to_array();
+    let pairs = q.fast_max(f32x4::new([b, a, d, c]));
+    let [a, b, c, d] = pairs.to_array();
+    pairs.fast_max(f32x4::new([c, d, a, b]))
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct EpsilonGreedy {
+    explore_below: u64,
+}
+
+impl EpsilonGreedy {
+    pub fn new(epsilon: f32) -> Self {
+        Self { explore_below: (f64::from(epsilon) * 2f64.powi(32)) as u64 }
+    }
+
+    /// The top bits of `noise` decide whether to explore, and its second byte picks the move.
+    #[inline(always)]
+    pub fn choose(self, q: f32x4, noise: u32) -> usize {
+        const CEILING: [f32x4; 2] = [f32x4::new([f32::MAX; 4]), f32x4::new([ILLEGAL / 2.0; 4])];
+        let good_enough = best_value(q).fast_min(CEILING[usize::from(u64::from(noise) < self.explore_below)]);
+        usize::from(PICK[q.simd_ge(good_enough).to_bitmask() as usize & 15][usize::from((noise >> 8) as u8)]) & 3
+    }
+}
+
+/// A worker's random numbers.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Noise {
+    pub rng: Rng,
+    #[serde(with = "packed")]
+    drawn: Vec<u32>,
+    used: usize,
+}
+
+impl Noise {
+    pub fn new(rng: Rng) -> Self {
+        Self { rng, drawn: vec![0; 1024], used: 1024 }
+    }
+
+    /// From one to `most` fresh numbers. They stay fresh until they are [`spend`](Self::spend)t.
+    #[inline(always)]
+    pub fn fresh(&mut self, most: u64) -> (&[u32], &mut Rng) {
+        if self.used == self.drawn.len() {
+            noise::fill(&mut self.drawn, &mut self.rng, |noise| noise);
+            self.used = 0;
+        }
+        let fresh = &self.drawn[self.used..];
+        (&fresh[..most.min(fresh.len() as u64) as usize], &mut self.rng)
+    }
+
+    #[inline(always)]
+    pub fn spend(&mut self, count: usize) {
+        self.used += count;
+    }
+}

@@ -1,0 +1,230 @@
+//! `train jobs`.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use rayon::prelude::*;
+use serde::Deserialize;
+use strum::VariantNames;
+
+use super::td::{self, ALPHA, EPSILON, GAMMA, LAMBDA, TRACES};
+use crate::engine::{Work, stream};
+use crate::env::jobs::{Heuristic, Log, Outcome, Resource, Scenario, Scheduler, Scheduling, Snapshot, Span, play};
+use crate::input::Inputs;
+use crate::learn::net::Net;
+use crate::learn::sarsa::{Parallel, paper, scorer};
+use crate::learn::{Td, Traces};
+use crate::report::{LoadHistory, Picture, load_picture};
+use crate::run::keys::{Form, Key, SEED};
+use crate::run::problem::{Policy, Problem, Recipe, Sample, build, read_workers};
+use crate::run::setting::choices;
+use crate::run::{Config, Kind, Metric, Metrics, parse_duration};
+use crate::{Error, Result};
+
+const TRACE: Key =
+    Key::new("trace", "FILE", "A job log: SWF, sacct --parsable2 or CSV, plain or gzipped [default: generated jobs]")
+        .form(Form::Path);
+const RESOURCES: Key = Key::new("resources", "N", "Resources, with the paper's unequal sizes [default: 8]");
+const RESOURCE: Key = Key::new("resource", "", "Your own resources").form(Form::Tables).instead_of(&["resources"]);
+const LOAD: Key = Key::new("load", "SHARE", "Offered work as a share of the capacity [default: 0.6]");
+const REPORT_EVERY: Key = Key::new("report-every", "TIME", "Time between load reports [default: 120s]");
+const UPTIME: Key = Key::new("uptime", "TIME", "Mean time until a resource leaves [default: 24h]");
+const DOWNTIME: Key = Key::new("downtime", "TIME", "Mean time until it returns; 0 for no outages [default: 30m]");
+
+const ALGO: Key = Key::new("algo", "NAME", "sarsa or sarsa-paper [default: sarsa]");
+const BALANCE_WEIGHT: Key = Key::new("balance-weight", "W", "What sarsa pays for uneven loads, beside lost time");
+
+pub(super) const KIND: Kind = Kind {
+    name: "jobs",
+    about: "Place jobs on a grid of resources",
+    problem_keys: &[TRACE, RESOURCES, RESOURCE, LOAD, REPORT_EVERY, UPTIME, DOWNTIME],
+    learner_keys: &[ALGO, ALPHA, GAMMA, LAMBDA, EPSILON, TRACES, BALANCE_WEIGHT],
+    heuristics: Heuristic::VARIANTS,
+    quality: &[("load_std", false), ("mean_response", false)],
+    picture: "load.svg",
+    load,
+};
+
+const LOG_LIMIT_MIB: u64 = 4096;
+const MAX_RESOURCES: u64 = 4096;
+const LONGEST: Duration = Duration::from_secs(100 * 365 * 86_400);
+
+#[derive(Clone, Copy, PartialEq, strum::EnumString, strum::Display, strum::VariantNames)]
+#[strum(serialize_all = "kebab-case", ascii_case_insensitive)]
+enum Algo {
+    Sarsa,
+    SarsaPaper,
+}
+choices!(Algo);
+
+/// A `[[resource]]` table of a config file.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ResourceTable {
+    #[serde(alias = "cpus")]
+    cpu: f64,
+    #[serde(alias = "memory")]
+    mem: f64,
+    count: Option<u64>,
+    uptime: Option<toml::Value>,
+    downtime: Option<toml::Value>,
+}
+
+struct JobsProblem {
+    scenario: Scenario,
+    workload: String,
+}
+
+/// The resources, and whether they are the user's own.
+fn read_resources(config: &mut Config) -> Result<(Vec<Resource>, bool)> {
+    let uptime = config.within_or(&UPTIME, Duration::from_secs(60)..=LONGEST, Duration::from_secs(24 * 3600))?;
+    let downtime = config.within_or(&DOWNTIME, Duration::ZERO..=LONGEST, Duration::from_secs(1800))?;
+    let Some(tables) = config.tables::<ResourceTable>(&RESOURCE)? else {
+        let count = config.within_or(&RESOURCES, 1..=MAX_RESOURCES, 8)? as usize;
+        return Ok((Resource::paper_grid(count, uptime.as_secs_f64(), downtime.as_secs_f64()), false));
+    };
+    let mut resources = Vec::new();
+    for (number, table) in (1..).zip(tables) {
+        let fault = |cause: &str| config.fault(&RESOURCE, format!("number {number}: {cause}"));
+        let seconds = |time: Option<toml::Value>, default: Duration| {
+            let time = time.map_or(Ok(default), |time| parse_duration(&crate::run::config::as_typed(&time)));
+            time.map(|time| time.min(LONGEST).as_secs_f64()).map_err(|cause| fault(&cause))
+        };
+        let (uptime, downtime, count) =
+            (seconds(table.uptime, uptime)?, seconds(table.downtime, downtime)?, table.count.unwrap_or(1));
+        if ![table.cpu, table.mem].iter().all(|size| (1e-3..=1e9).contains(size)) || uptime < 60.0 || count == 0 {
+            return Err(fault("cpu and mem must be from 0.001 to 1e9, count at least 1, and uptime at least 1m"));
+        }
+        if count > MAX_RESOURCES - resources.len() as u64 {
+            return Err(fault(&format!("past the limit of {MAX_RESOURCES} resources")));
+        }
+        resources
+            .extend(std::iter::repeat_n(Resource { cpu: table.cpu, mem: table.mem, uptime, downtime }, count as usize));
+    }
+    if resources.is_empty() { Err(config.fault(&RESOURCE, "there is none")) } else { Ok((resources, true)) }
+}
+
+fn load(config: &mut Config, inputs: &mut Inputs) -> Result<Box<dyn Problem>> {
+    let trace = config.get::<PathBuf>(&TRACE)?;
+    let (resources, are_own) = read_resources(config)?;
+    let period = Duration::from_millis(100)..=Duration::from_secs(86_400);
+    let report_every = config.within_or(&REPORT_EVERY, period, Duration::from_secs(120))?.as_secs_f64();
+    let load = config.within(&LOAD, 0.01..=10.0)?;
+    let Some(path) = trace else {
+        let scenario = Scenario::generated(resources, report_every, config.record(&LOAD, load.unwrap_or(0.6)));
+        return Ok(Box::new(JobsProblem {
+            scenario: scenario.map_err(|cause| config.fault(&RESOURCE, cause))?,
+            workload: "generated jobs".to_owned(),
+        }));
+    };
+    let log = Log::parse(inputs.text(&path, LOG_LIMIT_MIB)?, &path)?;
+    let name = path.file_name().unwrap_or_default().display();
+    if let Some(skipped) = log.skipped() {
+        config.note(format!("{name}: {skipped}"));
+    }
+    let load = load.or((!are_own).then(|| config.record(&LOAD, 0.6)));
+    let scenario =
+        Scenario::logged(resources, report_every, log, load).map_err(|cause| Error::in_file(&path, cause))?;
+    let [training, evaluation] = [Span::Training, Span::Evaluation].map(|span| scenario.part(span).len());
+    Ok(Box::new(JobsProblem {
+        scenario,
+        workload: format!("{name}, {training} jobs to train on and {evaluation} to evaluate on"),
+    }))
+}
+
+impl JobsProblem {
+    fn is_logged(&self) -> bool {
+        !self.scenario.part(Span::Training).is_empty()
+    }
+
+    /// Plays evaluation episode `index`, whose arrivals and outages are the same for every policy.
+    fn play(&self, policy: Policy, seed: u64, index: u64, watch: impl FnMut(Snapshot)) -> Result<Outcome> {
+        let mut scheduler: Box<dyn Scheduler> = match policy {
+            Policy::Heuristic(name) => {
+                Box::new(name.parse::<Heuristic>().map_err(Error::input)?.scheduler(stream(seed, "heuristic", index)))
+            }
+            Policy::Learned(weights) => match Net::from_weights(weights)? {
+                net if net.shape().1 == 1 => Box::new(scorer::Policy::new(net)?),
+                net => Box::new(paper::Policy::new(net, self.scenario.resources())?),
+            },
+        };
+        let mut simulation = self.scenario.episode(Span::Evaluation, &mut stream(seed, "evaluation", index));
+        Ok(play(&self.scenario, &mut simulation, &mut *scheduler, watch))
+    }
+}
+
+impl Problem for JobsProblem {
+    fn describe(&self) -> String {
+        format!("{} resources with {}", self.scenario.resources(), self.workload)
+    }
+
+    fn recipe(&self, config: &mut Config, workers: usize) -> Result<Recipe<'_>> {
+        let (algo, workers) = (config.get_or(&ALGO, Algo::Sarsa)?, read_workers(config, workers)?);
+        let (scenario, seed) = (&self.scenario, config.get_or(&SEED, 0)?);
+        let (build, budget) = match algo {
+            // The paper trains for 48 hours.
+            Algo::SarsaPaper => (
+                build(Parallel::new(paper::Training(scenario), td::read_with_traces(config, paper::DEFAULTS)?, seed)),
+                Work::episodes(workers as u64),
+            ),
+            Algo::Sarsa => {
+                let horizon = scorer::knob("HZ", 1.0) * scenario.job_seconds();
+                let gamma = (horizon / (horizon + scenario.report_every())) as f32;
+                let defaults = Td {
+                    alpha: 0.01,
+                    gamma,
+                    lambda: 0.5,
+                    epsilon: 0.02,
+                    traces: Traces::Accumulating,
+                    ..paper::DEFAULTS
+                };
+                let td = td::read_with_traces(config, defaults)?;
+                let balance_weight =
+                    config.within_or(&BALANCE_WEIGHT, 0.0..=1e3, if self.is_logged() { 0.1 } else { 10.0 })?;
+                let steps = if self.is_logged() { 10_000_000 } else { 50_000_000 };
+                (
+                    build(Parallel::new(scorer::Training { problem: scenario, balance_weight }, td, seed)),
+                    Work::steps(steps),
+                )
+            }
+        };
+        Ok(Recipe {
+            algo: algo.to_string(),
+            workers,
+            interval: Work::steps(32_768),
+            budget,
+            target: None,
+            bytes_per_worker: 0,
+            build,
+        })
+    }
+
+    fn evaluation_episodes(&self) -> u64 {
+        10
+    }
+
+    fn curve_episodes(&self, _episodes: u64) -> u64 {
+        1
+    }
+
+    fn evaluate(&self, policy: Policy, sample: Sample) -> Result<Metrics> {
+        let outcomes = (0..sample.episodes).into_par_iter().map(|index| self.play(policy, sample.seed, index, |_| ()));
+        let outcomes = outcomes.collect::<Result<Vec<_>>>()?;
+        let metric = |name, part: fn(&Outcome) -> f64| Metric::of_samples(name, outcomes.iter().map(part));
+        Ok(Metrics(vec![
+            metric("load_std", |outcome| outcome.load_std),
+            metric("overloaded_share", |outcome| outcome.overloaded_share),
+            metric("mean_response", |outcome| outcome.mean_response),
+            metric("submitted", |outcome| outcome.submitted as f64),
+            metric("completed", |outcome| outcome.completed as f64),
+        ]))
+    }
+
+    fn draw(&self, policies: &[(&str, Policy)], sample: Sample) -> Result<Picture> {
+        let history = |&(name, policy): &(&str, Policy)| {
+            let mut history = LoadHistory::new(name, self.scenario.report_every());
+            self.play(policy, sample.seed, 0, |snapshot| history.add(&snapshot)).map(|_| history)
+        };
+        Ok(load_picture(&policies.par_iter().map(history).collect::<Result<Vec<_>>>()?))
+    }
+}
