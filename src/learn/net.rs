@@ -78,22 +78,25 @@ impl Net {
     /// One output.
     #[inline(always)]
     pub fn output(&self, hidden: &Hidden, output: usize) -> f32 {
-        dot(&self.rows[self.inputs + 1 + output], &hidden.values)
+        let mut products = self.rows[self.inputs + 1 + output];
+        for (product, value) in products.iter_mut().zip(&hidden.values) {
+            *product *= value;
+        }
+        sum(&products)
     }
 
-    /// Adds `scale` times the gradient of one output to `gradient`.
+    /// Hands `visit` the gradient of one output, row by row. The rows left out are zero.
     #[inline(always)]
-    pub fn add_gradient(&self, input: &[f32], hidden: &Hidden, output: usize, scale: f32, gradient: &mut [Layer]) {
+    pub fn gradient(&self, input: &[f32], hidden: &Hidden, output: usize, mut visit: impl FnMut(usize, Layer)) {
         let (outgoing, mut slopes) = (&self.rows[self.inputs + 1 + output], [0.0; WIDTH]);
         for unit in 0..WIDTH {
-            slopes[unit] =
-                (1.0 - ONLY_LAST[unit]) * scale * outgoing[unit] * (hidden.values[unit] + 0.5) / hidden.roots[unit];
+            slopes[unit] = (1.0 - ONLY_LAST[unit]) * outgoing[unit] * (hidden.values[unit] + 0.5) / hidden.roots[unit];
         }
-        for (row, &x) in gradient[..self.inputs].iter_mut().zip(input) {
-            add_scaled(row, x, &slopes);
+        for (row, &x) in input[..self.inputs].iter().enumerate() {
+            visit(row, scaled(x, &slopes));
         }
-        add_scaled(&mut gradient[self.inputs], 1.0, &slopes);
-        add_scaled(&mut gradient[self.inputs + 1 + output], scale, &hidden.values);
+        visit(self.inputs, slopes);
+        visit(self.inputs + 1 + output, hidden.values);
     }
 
     /// The tensors `hidden` (inputs + 1 rows, biases last) and `output` (a row each, its bias last).
@@ -131,10 +134,22 @@ pub(super) fn add_scaled(sums: &mut Layer, scale: f32, row: &Layer) {
 }
 
 #[inline(always)]
-pub(super) fn dot(a: &Layer, b: &Layer) -> f32 {
-    let (a, b): (&[[f32; 4]; 8], &[[f32; 4]; 8]) = (bytemuck::cast_ref(a), bytemuck::cast_ref(b));
-    let product = |part: usize| f32x4::new(a[part]) * f32x4::new(b[part]);
-    let half = |first: usize| (product(first) + product(first + 2)) + (product(first + 4) + product(first + 6));
-    let [w, x, y, z] = (half(0) + half(1)).to_array();
-    (w + y) + (x + z)
+fn scaled(scale: f32, row: &Layer) -> Layer {
+    let mut result = *row;
+    for value in &mut result {
+        *value *= scale;
+    }
+    result
+}
+
+/// In an order that suits vectors of four or of eight.
+#[inline(always)]
+pub(super) fn sum(layer: &Layer) -> f32 {
+    let mut eight = [0.0; 8];
+    for place in 0..8 {
+        eight[place] = (layer[place] + layer[place + 8]) + (layer[place + 16] + layer[place + 24]);
+    }
+    let [low, high]: [f32x4; 2] = bytemuck::cast(eight);
+    let [a, b, c, d] = (low + high).to_array();
+    (a + c) + (b + d)
 }

@@ -55,8 +55,6 @@ impl Eq for Task {}
 pub(super) struct Ledger {
     pub completed: u64,
     pub response_seconds: f64,
-    /// Job-seconds of progress lost since the last report.
-    pub lost_seconds: f64,
     /// Each job's number and time of completion, if they are wanted.
     pub completions: Option<Vec<(u32, f64)>>,
 }
@@ -66,6 +64,8 @@ pub(super) struct Ledger {
 pub(super) struct Running {
     tasks: BinaryHeap<Task>,
     pub usage: Usage,
+    /// Job-seconds of progress lost since the last report.
+    pub lost_seconds: f64,
     updated: f64,
     /// The seconds of work that a job would have done, had it run since the resource was last idle.
     progress: f64,
@@ -90,7 +90,7 @@ impl Running {
             let until = if completion < now { completion } else { now };
             let (elapsed, slowdown) = (until - self.updated, self.slowdown(seen));
             let work = if slowdown > 1.0 { elapsed / slowdown } else { elapsed };
-            ledger.lost_seconds += (elapsed - work) * self.usage.jobs;
+            self.lost_seconds += (elapsed - work) * self.usage.jobs;
             (self.progress, self.updated) = (self.progress + work, until);
             let Some(task) = (completion <= now).then(|| self.tasks.pop()).flatten() else { return };
             ledger.completed += 1;

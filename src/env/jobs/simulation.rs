@@ -30,6 +30,8 @@ pub struct Simulation {
     queue: VecDeque<Task>,
     /// False from a delay until the next event.
     is_offering: bool,
+    /// Job-seconds spent in the queue since the last report.
+    queued_seconds: f64,
     running: Vec<Running>,
     present: usize,
     /// When each resource next leaves or returns, and the soonest of these.
@@ -59,6 +61,7 @@ impl Simulation {
             is_present: true,
             reported: Usage::default(),
             tracked: Usage::default(),
+            held_up: 0.0,
         });
         let mut outage_rng = Rng::from_rng(rng);
         let first_outage = |resource: &super::Resource| {
@@ -72,6 +75,7 @@ impl Simulation {
             arrivals,
             queue: VecDeque::new(),
             is_offering: true,
+            queued_seconds: 0.0,
             running: turns.iter().map(|_| Running::default()).collect(),
             present: turns.len(),
             next_turn: soonest(&turns),
@@ -180,7 +184,7 @@ impl Simulation {
 
     #[inline(always)]
     fn wait_until(&mut self, time: f64) {
-        self.ledger.lost_seconds += self.queue.len() as f64 * (time - self.now);
+        self.queued_seconds += self.queue.len() as f64 * (time - self.now);
         self.now = time;
     }
 
@@ -237,6 +241,12 @@ impl Simulation {
         self.view.edition += 1;
 
         let periods = self.reports - before;
+        let per_second = 1.0 / (periods as f64 * period);
+        let mut jobs_held_up = std::mem::take(&mut self.queued_seconds) * per_second;
+        for (running, seen) in self.running.iter_mut().zip(&mut self.view.resources) {
+            seen.held_up = std::mem::take(&mut running.lost_seconds) * per_second;
+            jobs_held_up += seen.held_up;
+        }
         let loads = self.view.present().map(|(_, seen)| seen.load(seen.reported));
         let mean = |part: &dyn Fn(f64) -> f64| loads.clone().map(part).sum::<f64>() / self.present.max(1) as f64;
         let mean_load = mean(&|load| load.min(1.0));
@@ -246,11 +256,7 @@ impl Simulation {
             self.balance.load_std += periods as f64 * load_variance.sqrt();
             self.balance.overloaded_share += periods as f64 * mean(&|load| f64::from(load > 1.0));
         }
-        Report {
-            periods,
-            load_variance,
-            jobs_held_up: std::mem::take(&mut self.ledger.lost_seconds) / (periods as f64 * period),
-        }
+        Report { periods, load_variance, jobs_held_up }
     }
 }
 

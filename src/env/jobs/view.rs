@@ -47,6 +47,8 @@ pub struct Seen {
     pub reported: Usage,
     /// The report, plus what the jobs sent to it since had declared.
     pub tracked: Usage,
+    /// The mean number of jobs' worth of progress that it lost to overload, over the last report's periods.
+    pub held_up: f64,
 }
 
 impl Seen {

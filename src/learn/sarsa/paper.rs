@@ -25,13 +25,14 @@ const BALANCED: f64 = 0.05;
 /// The queue length that is shown to the network as ½.
 const HALF_QUEUE: f32 = 10.0;
 
-/// The paper gives α and ε, but not γ or λ.
+/// The paper gives α and ε, but not γ or λ. Accumulating traces diverge at its α, because some thirty
+/// decisions add nearly the same gradient before each update.
 pub const DEFAULTS: Td = Td {
     alpha: 0.03,
     gamma: 0.9,
     lambda: 0.5,
     epsilon: 0.05,
-    traces: Traces::Accumulating,
+    traces: Traces::Replacing,
     instructions: Instructions::Detected,
 };
 
@@ -115,8 +116,8 @@ impl<E: Scheduling> Rollout for Training<'_, E> {
     type State = State<E::Episode>;
     const AVERAGES: bool = false;
 
-    fn network(&self, rng: &mut Rng) -> Net {
-        Net::new(self.0.resources() + 1, HIDDEN, self.0.resources() + 1, rng)
+    fn untrained(&self, rng: &mut Rng) -> Sarsa {
+        Sarsa::new(Net::new(self.0.resources() + 1, HIDDEN, self.0.resources() + 1, rng), 1)
     }
 
     fn begin(&self, rng: &mut Rng) -> Self::State {
@@ -136,8 +137,7 @@ impl<E: Scheduling> Rollout for Training<'_, E> {
                     let (hidden, action) = sight.explore(view, &sarsa.net, td.epsilon, rng);
                     match event {
                         Event::Offer => {
-                            sarsa.add_part(&sight.input, &hidden, action, 1.0);
-                            sarsa.take_action(td.traces);
+                            sarsa.take_action(0, &sight.input, &hidden, action, td.traces);
                             self.0.decide(episode, choice(action, view));
                             done.steps += 1;
                         }
@@ -147,7 +147,7 @@ impl<E: Scheduling> Rollout for Training<'_, E> {
                             let reward = if report.load_variance.sqrt() < BALANCED { periods } else { 0.0 };
                             let last_value = sarsa.net.output(&sarsa.net.hidden(last_input), *last_action);
                             let error = reward + discount * sarsa.net.output(&hidden, action) - last_value;
-                            sarsa.update(td.alpha * error, discount_over(td.gamma * td.lambda, report.periods).0);
+                            sarsa.update(0, td.alpha * error, discount_over(td.gamma * td.lambda, report.periods).0);
                         }
                         Event::Cutoff | Event::Drained => return Work { episodes: 1, ..done },
                     }

@@ -21,8 +21,8 @@ pub trait Rollout: Sync {
     /// Whether the policy is a running mean of the weights, which evens out their noise, or the last ones.
     const AVERAGES: bool;
 
-    /// The network before training.
-    fn network(&self, rng: &mut Rng) -> Net;
+    /// The network and its traces before training.
+    fn untrained(&self, rng: &mut Rng) -> Sarsa;
 
     /// Starts an episode.
     fn begin(&self, rng: &mut Rng) -> Self::State;
@@ -35,13 +35,13 @@ pub trait Rollout: Sync {
 pub struct Parallel<R> {
     rollout: R,
     td: Td,
-    initial: Net,
+    initial: Sarsa,
 }
 
 impl<R: Rollout> Parallel<R> {
     /// `seed` draws the first weights, which all workers share.
     pub fn new(rollout: R, td: Td, seed: u64) -> Self {
-        Self { initial: rollout.network(&mut stream(seed, "network", 0)), rollout, td }
+        Self { initial: rollout.untrained(&mut stream(seed, "network", 0)), rollout, td }
     }
 }
 
@@ -68,18 +68,12 @@ impl<R: Rollout> Learner for Parallel<R> {
     type Worker = Worker<R::State>;
 
     fn master(&self) -> Master {
-        Master { net: self.initial.clone(), policy: self.initial.clone(), rounds: 0 }
+        Master { net: self.initial.net.clone(), policy: self.initial.net.clone(), rounds: 0 }
     }
 
     fn worker(&self, _index: usize, mut rng: Rng) -> Self::Worker {
         let state = self.rollout.begin(&mut rng);
-        Worker {
-            rng,
-            state,
-            sarsa: Sarsa::new(self.initial.clone()),
-            received: self.initial.clone(),
-            has_learned: false,
-        }
+        Worker { rng, state, sarsa: self.initial.clone(), received: self.initial.net.clone(), has_learned: false }
     }
 
     fn learn(&self, worker: &mut Self::Worker, quota: Work) -> Result<Work> {

@@ -4,65 +4,58 @@ use serde::{Deserialize, Serialize};
 
 use crate::engine::wire::packed;
 use crate::learn::Traces;
-use crate::learn::net::{Hidden, Layer, Net, add_scaled, dot};
+use crate::learn::net::{Hidden, Layer, Net, add_scaled, sum};
 
 /// Traces this small are cleared, before they become slow subnormal numbers.
 const NEGLIGIBLE: f32 = 1e-20;
 
-/// A network Q with its eligibility traces e.
+/// A network Q with its eligibility traces e. Each *chain* of actions that it learns from at the same
+/// time has traces of its own.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Sarsa {
     /// Q.
     pub net: Net,
     #[serde(with = "packed")]
     traces: Vec<Layer>,
-    /// ∇Q of the action being taken.
-    #[serde(with = "packed")]
-    gradient: Vec<Layer>,
 }
 
 impl Sarsa {
     /// No traces yet.
-    pub fn new(net: Net) -> Self {
-        let zeros = vec![Layer::default(); net.rows().len()];
-        Self { net, traces: zeros.clone(), gradient: zeros }
+    pub fn new(net: Net, chains: usize) -> Self {
+        Self { traces: vec![Layer::default(); chains * net.rows().len()], net }
     }
 
-    /// Counts `scale` times one output as a part of Q for the action being taken, and returns that part.
+    /// Makes an action eligible: e ← e + ∇Q, or the larger of the two. Returns |e|² over the rows of ∇Q.
     #[inline(always)]
-    pub fn add_part(&mut self, input: &[f32], hidden: &Hidden, output: usize, scale: f32) -> f32 {
-        self.net.add_gradient(input, hidden, output, scale, &mut self.gradient);
-        scale * self.net.output(hidden, output)
-    }
-
-    /// |∇Q|² of the parts so far.
-    #[inline(always)]
-    pub fn steepness(&self) -> f32 {
-        let mut sum = 0.0;
-        for row in &self.gradient {
-            sum += dot(row, row);
-        }
-        sum
-    }
-
-    /// Makes the action eligible: e ← e + ∇Q, or the larger of the two.
-    #[inline(always)]
-    pub fn take_action(&mut self, traces: Traces) {
-        let pairs = self.traces.as_flattened_mut().iter_mut().zip(self.gradient.as_flattened_mut());
-        for (trace, gradient) in pairs {
-            let gradient = std::mem::take(gradient);
-            *trace = match traces {
-                Traces::Accumulating => *trace + gradient,
-                Traces::Replacing if gradient.abs() > trace.abs() => gradient,
-                Traces::Replacing => *trace,
-            };
-        }
+    pub fn take_action(&mut self, chain: usize, input: &[f32], hidden: &Hidden, output: usize, kind: Traces) -> f32 {
+        let traces = chain_of(&mut self.traces, chain, &self.net);
+        let mut squares = Layer::default();
+        self.net.gradient(
+            input,
+            hidden,
+            output,
+            #[inline(always)]
+            |row, gradient| {
+                let mut trace = traces[row];
+                for ((trace, square), gradient) in trace.iter_mut().zip(&mut squares).zip(gradient) {
+                    *trace = match kind {
+                        Traces::Accumulating => *trace + gradient,
+                        Traces::Replacing if gradient.abs() > trace.abs() => gradient,
+                        Traces::Replacing => *trace,
+                    };
+                    *square += *trace * *trace;
+                }
+                traces[row] = trace;
+            },
+        );
+        sum(&squares)
     }
 
     /// w ← w + `step` × e, where `step` is αδ; then e ← `decay` × e, where `decay` is γλ.
     #[inline(always)]
-    pub fn update(&mut self, step: f32, decay: f32) {
-        for (weights, traces) in self.net.rows_mut().iter_mut().zip(&mut self.traces) {
+    pub fn update(&mut self, chain: usize, step: f32, decay: f32) {
+        let traces = chain_of(&mut self.traces, chain, &self.net);
+        for (weights, traces) in self.net.rows_mut().iter_mut().zip(traces) {
             add_scaled(weights, step, traces);
             for trace in traces {
                 *trace = if trace.abs() > NEGLIGIBLE { decay * *trace } else { 0.0 };
@@ -74,6 +67,11 @@ impl Sarsa {
     pub fn forget(&mut self) {
         self.traces.fill(Layer::default());
     }
+}
+
+#[inline(always)]
+fn chain_of<'a>(traces: &'a mut [Layer], chain: usize, net: &Net) -> &'a mut [Layer] {
+    &mut traces[chain * net.rows().len()..][..net.rows().len()]
 }
 
 /// γⁿ, and 1 + γ + … + γⁿ⁻¹, by repeated squaring: `powf` is not the same on every system.

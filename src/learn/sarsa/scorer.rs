@@ -10,13 +10,15 @@ use super::rule::discount_over;
 use super::{Rollout, Sarsa};
 use crate::engine::{Rng, Work};
 use crate::env::below;
-use crate::env::jobs::{Choice, Event, Report, Scheduler, Scheduling, Seen, Usage, View};
+use crate::env::jobs::{Choice, Event, Scheduler, Scheduling, Seen, Usage, View};
 use crate::learn::net::{MAX_HIDDEN, Net};
 use crate::learn::{Instructions, Td};
 use crate::{Error, Result};
 
 const FEATURES: usize = 14;
 type Features = [f32; FEATURES];
+/// An action is updated at the latest when the discount since it has fallen to this.
+const LEAST_DISCOUNT: f32 = 0.25;
 
 pub(crate) fn knob(name: &str, default: f64) -> f64 {
     std::env::var(name).map_or(default, |x| x.parse().unwrap())
@@ -73,6 +75,9 @@ impl Context {
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Scored {
+    usage: Usage,
+    /// What the jobs sent to it since the last report have taken off its value.
+    value_lost: f32,
     features: Features,
     value: f32,
     /// The same with the job on offer added.
@@ -103,7 +108,10 @@ impl Scores {
             self.resources.resize(view.resources.len(), Scored::default());
             self.gains.resize(view.resources.len(), 0.0);
             for (scored, seen) in self.resources.iter_mut().zip(&view.resources) {
-                scored.features = self.context.features(seen, seen.tracked);
+                (scored.usage, scored.features) = (seen.tracked, self.context.features(seen, seen.tracked));
+                if seen.tracked == seen.reported {
+                    scored.value_lost = 0.0;
+                }
             }
         }
     }
@@ -135,6 +143,8 @@ impl Scores {
     #[inline(always)]
     fn send_to(&mut self, index: usize) -> Choice {
         let scored = &mut self.resources[index];
+        scored.usage = scored.usage.plus(1.0, self.job.unwrap_or_default());
+        scored.value_lost += scored.value - scored.value_with_job;
         (scored.features, scored.value, self.last_choice) = (scored.features_with_job, scored.value_with_job, index);
         Choice::Resource(index)
     }
@@ -149,13 +159,15 @@ pub struct Training<'e, E> {
     pub balance_weight: f32,
 }
 
-/// An action whose update waits for the value of the next.
-#[derive(Serialize, Deserialize)]
+/// A resource's last action, whose update waits for the value of its next.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Pending {
+    usage: Usage,
     value: f32,
     steepness: f32,
+    /// The discounted rewards since, and the discount that has built up.
     reward: f32,
-    periods: u64,
+    discount: f32,
 }
 
 #[doc(hidden)]
@@ -163,30 +175,37 @@ struct Pending {
 pub struct State<Episode> {
     episode: Episode,
     scores: Scores,
-    pending: Option<Pending>,
+    pending: Vec<Pending>,
 }
 
+static KAPPA: std::sync::LazyLock<f32> = std::sync::LazyLock::new(|| knob("K", 0.75) as f32);
+
 impl<E: Scheduling> Training<'_, E> {
-    /// `scores` still holds the period's placements, which are the action that earned `report`.
+    /// `scores` still holds the period's placements, which are the actions that earned the report.
     #[inline(always)]
-    fn learn(&self, state: &mut State<E::Episode>, report: Report, sarsa: &mut Sarsa, td: &Td) {
-        let State { scores, pending, .. } = state;
-        let (share, mut value) = (1.0 / scores.resources.len() as f32, 0.0);
-        for scored in &scores.resources {
-            value += sarsa.add_part(&scored.features, &sarsa.net.hidden(&scored.features), 0, share);
-        }
-        if let Some(last) = pending {
+    fn learn(&self, state: &mut State<E::Episode>, periods: u64, sarsa: &mut Sarsa, td: &Td) {
+        let view = self.problem.view(&state.episode);
+        let (context, discount) = (Context::of(view), discount_over(td.gamma, periods).0);
+        for (chain, (pending, scored)) in state.pending.iter_mut().zip(&state.scores.resources).enumerate() {
+            // While a resource holds the same jobs, its last action simply lasts longer.
+            if scored.usage != pending.usage || pending.discount < LEAST_DISCOUNT {
+                let hidden = sarsa.net.hidden(&scored.features);
+                let value = sarsa.net.output(&hidden, 0);
+                let rebate = *KAPPA * scored.value_lost;
+                let error = pending.reward + pending.discount * (rebate + value) - pending.value;
+                // Rare states of heavy overload have steep gradients, which a plain step would overshoot.
+                sarsa.update(chain, td.alpha / (1.0 + pending.steepness) * error, pending.discount * td.lambda);
+                let steepness = sarsa.take_action(chain, &scored.features, &hidden, 0, td.traces);
+                *pending = Pending { usage: scored.usage, value, steepness, reward: 0.0, discount: 1.0 };
+            }
+            let seen = &view.resources[chain];
+            let deviation =
+                if seen.is_present { (seen.load(seen.reported).min(1.0) - context.mean_load) as f32 } else { 0.0 };
+            let reward = -(seen.held_up * context.per_full) as f32 - self.balance_weight * deviation * deviation;
             // Values are means over the horizon, not sums, so their size does not depend on γ.
-            let discount = discount_over(td.gamma, last.periods).0;
-            let error = (1.0 - discount) * last.reward + discount * value - last.value;
-            // Rare states of heavy overload have steep gradients, which a plain step would overshoot.
-            let step = td.alpha / (1.0 + last.steepness);
-            sarsa.update(step * error, discount * td.lambda);
+            pending.reward += pending.discount * (1.0 - discount) * reward;
+            pending.discount *= discount;
         }
-        let held_up = (report.jobs_held_up * scores.context.per_full) as f32 * share;
-        let reward = -held_up - self.balance_weight * report.load_variance as f32;
-        *pending = Some(Pending { value, steepness: sarsa.steepness(), reward, periods: report.periods });
-        sarsa.take_action(td.traces);
     }
 }
 
@@ -194,12 +213,16 @@ impl<E: Scheduling> Rollout for Training<'_, E> {
     type State = State<E::Episode>;
     const AVERAGES: bool = true;
 
-    fn network(&self, rng: &mut Rng) -> Net {
-        Net::new(FEATURES, MAX_HIDDEN, 1, rng)
+    fn untrained(&self, rng: &mut Rng) -> Sarsa {
+        Sarsa::new(Net::new(FEATURES, MAX_HIDDEN, 1, rng), self.problem.resources())
     }
 
     fn begin(&self, rng: &mut Rng) -> Self::State {
-        State { episode: self.problem.begin(rng), scores: Scores::default(), pending: None }
+        State {
+            episode: self.problem.begin(rng),
+            scores: Scores::default(),
+            pending: vec![Pending::default(); self.problem.resources()],
+        }
     }
 
     fn play(&self, state: &mut Self::State, sarsa: &mut Sarsa, td: &Td, rng: &mut Rng, steps: u64) -> Work {
@@ -224,7 +247,7 @@ impl<E: Scheduling> Rollout for Training<'_, E> {
                             self.problem.decide(&mut state.episode, state.scores.send_to(index));
                             done.steps += 1;
                         }
-                        Event::Report(report) => self.learn(state, report, sarsa, td),
+                        Event::Report(report) => self.learn(state, report.periods, sarsa, td),
                         Event::Cutoff | Event::Drained => return Work { episodes: 1, ..done },
                     }
                 }
