@@ -19,6 +19,8 @@ const MAIN_DEMAND: Range<f64> = 0.05..0.2;
 const OTHER_DEMAND: f64 = 0.25;
 /// A training episode replays this share of a log's training jobs.
 const WINDOW_SHARE: f64 = 0.25;
+/// It multiplies the load by one of these, so that training meets busier days than the log's own.
+const TRAINING_PRESSURE: Range<f64> = 0.7..1.5;
 /// The most work that may be offered, as a multiple of the capacity.
 const MAX_LOAD: f64 = 100.0;
 const MAX_GENERATED: f64 = 1e8;
@@ -144,8 +146,9 @@ impl Scenario {
             let arrivals = Arrivals::Generated { rng: Rng::from_rng(rng), id: 0, now: 0.0, mean_gap, smallest };
             return Simulation::new(self, arrivals, EPISODE_SECONDS, [1.0; 2], rng);
         }
-        let mut jobs = self.part(span);
+        let (mut jobs, mut pressure) = (self.part(span), 1.0);
         if span == Span::Training {
+            pressure = within(rng, TRAINING_PRESSURE);
             let length = ((jobs.len() as f64 * WINDOW_SHARE) as usize).max(jobs.len().min(1000));
             let first = below(rng, jobs.len() - length + 1);
             jobs = first..first + length;
@@ -155,7 +158,13 @@ impl Scenario {
             self.load.filter(|_| offered[part] > 0.0).map_or(1.0, |load| offered[part] / load / capacity[part])
         };
         let seconds = self.jobs[jobs.end - 1].submit - origin;
-        Simulation::new(self, Arrivals::Logged { jobs, origin }, seconds, [scale(0), scale(1)], rng)
+        Simulation::new(
+            self,
+            Arrivals::Logged { jobs, origin },
+            seconds,
+            [scale(0) / pressure, scale(1) / pressure],
+            rng,
+        )
     }
 
     /// The mean seconds between generated jobs.

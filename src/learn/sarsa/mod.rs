@@ -7,6 +7,7 @@ pub mod paper;
 mod parallel;
 mod rule;
 pub mod scorer;
+mod scores;
 
 pub use parallel::{Parallel, Rollout};
 pub use rule::Sarsa;

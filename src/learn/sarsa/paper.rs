@@ -114,7 +114,6 @@ pub struct State<Episode> {
 
 impl<E: Scheduling> Rollout for Training<'_, E> {
     type State = State<E::Episode>;
-    const AVERAGES: bool = false;
 
     fn untrained(&self, rng: &mut Rng) -> Sarsa {
         Sarsa::new(Net::new(self.0.resources() + 1, HIDDEN, self.0.resources() + 1, rng), 1)

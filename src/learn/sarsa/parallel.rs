@@ -18,9 +18,6 @@ pub trait Rollout: Sync {
     /// An episode in progress, with whatever is remembered between updates.
     type State: Serialize + DeserializeOwned + Send;
 
-    /// Whether the policy is a running mean of the weights, which evens out their noise, or the last ones.
-    const AVERAGES: bool;
-
     /// The network and its traces before training.
     fn untrained(&self, rng: &mut Rng) -> Sarsa;
 
@@ -35,22 +32,26 @@ pub trait Rollout: Sync {
 pub struct Parallel<R> {
     rollout: R,
     td: Td,
+    alpha_halves_after: f32,
     initial: Sarsa,
 }
 
 impl<R: Rollout> Parallel<R> {
     /// `seed` draws the first weights, which all workers share.
     pub fn new(rollout: R, td: Td, seed: u64) -> Self {
-        Self { initial: rollout.untrained(&mut stream(seed, "network", 0)), rollout, td }
+        Self {
+            initial: rollout.untrained(&mut stream(seed, "network", 0)),
+            rollout,
+            td,
+            alpha_halves_after: f32::INFINITY,
+        }
     }
-}
 
-#[doc(hidden)]
-#[derive(Serialize, Deserialize)]
-pub struct Master {
-    net: Net,
-    policy: Net,
-    rounds: u64,
+    /// Lets α fall as 1 / (1 + t / `steps`), where t is a worker's own steps. More workers each make
+    /// fewer, which offsets the averaging of their deltas.
+    pub fn annealed_over(self, steps: u64) -> Self {
+        Self { alpha_halves_after: steps as f32, ..self }
+    }
 }
 
 #[doc(hidden)]
@@ -61,38 +62,45 @@ pub struct Worker<S> {
     sarsa: Sarsa,
     received: Net,
     has_learned: bool,
+    steps: u64,
 }
 
 impl<R: Rollout> Learner for Parallel<R> {
-    type Master = Master;
+    type Master = Net;
     type Worker = Worker<R::State>;
 
-    fn master(&self) -> Master {
-        Master { net: self.initial.net.clone(), policy: self.initial.net.clone(), rounds: 0 }
+    fn master(&self) -> Net {
+        self.initial.net.clone()
     }
 
     fn worker(&self, _index: usize, mut rng: Rng) -> Self::Worker {
         let state = self.rollout.begin(&mut rng);
-        Worker { rng, state, sarsa: self.initial.clone(), received: self.initial.net.clone(), has_learned: false }
+        Worker {
+            rng,
+            state,
+            sarsa: self.initial.clone(),
+            received: self.initial.net.clone(),
+            has_learned: false,
+            steps: 0,
+        }
     }
 
     fn learn(&self, worker: &mut Self::Worker, quota: Work) -> Result<Work> {
         let mut done = Work::default();
         while !done.reaches(quota) {
-            let played = self.rollout.play(
-                &mut worker.state,
-                &mut worker.sarsa,
-                &self.td,
-                &mut worker.rng,
-                quota.steps - done.steps,
-            );
+            let td = Td {
+                alpha: self.td.alpha / (1.0 + (worker.steps + done.steps) as f32 / self.alpha_halves_after),
+                ..self.td
+            };
+            let played =
+                self.rollout.play(&mut worker.state, &mut worker.sarsa, &td, &mut worker.rng, quota.steps - done.steps);
             if played.episodes > 0 {
                 worker.state = self.rollout.begin(&mut worker.rng);
                 worker.sarsa.forget();
             }
             done = done.plus(played);
         }
-        worker.has_learned = done.steps > 0;
+        (worker.has_learned, worker.steps) = (done.steps > 0, worker.steps + done.steps);
         Ok(done)
     }
 
@@ -103,8 +111,8 @@ impl<R: Rollout> Learner for Parallel<R> {
         }
     }
 
-    fn merge(&self, master: &mut Master, deltas: &[&[u8]], update: &mut Vec<u8>) -> Result<Verdict> {
-        let mut merged = master.net.clone();
+    fn merge(&self, master: &mut Net, deltas: &[&[u8]], update: &mut Vec<u8>) -> Result<Verdict> {
+        let mut merged = master.clone();
         let share = 1.0 / deltas.iter().filter(|delta| !delta.is_empty()).count() as f32;
         let weights = merged.rows_mut().as_flattened_mut();
         for delta in deltas {
@@ -113,12 +121,8 @@ impl<R: Rollout> Learner for Parallel<R> {
         if !weights.iter().all(|weight| weight.abs() < MAX_WEIGHT) {
             return Err(diverged(self.td.alpha));
         }
-        // In effect the mean of about the last third of the rounds, however many there turn out to be.
-        let pull = if R::AVERAGES { 4.0 / (master.rounds + 4) as f32 } else { 1.0 };
-        let policy = master.policy.rows_mut().as_flattened_mut();
-        policy.iter_mut().zip(&*weights).for_each(|(mean, weight)| *mean = (1.0 - pull) * *mean + pull * weight);
         wire::put_all(update, weights);
-        (master.net, master.rounds) = (merged, master.rounds + 1);
+        *master = merged;
         Ok(Verdict::Learning)
     }
 
@@ -128,7 +132,7 @@ impl<R: Rollout> Learner for Parallel<R> {
         }
     }
 
-    fn weights(&self, master: &Master, _private: &[&[u8]]) -> Weights {
-        master.policy.to_weights()
+    fn weights(&self, master: &Net, _private: &[&[u8]]) -> Weights {
+        master.to_weights()
     }
 }

@@ -34,11 +34,15 @@ const DOWNTIME: Key = Key::new("downtime", "TIME", "Mean time until it returns; 
 const ALGO: Key = Key::new("algo", "NAME", "sarsa or sarsa-paper [default: sarsa]");
 const BALANCE_WEIGHT: Key = Key::new("balance-weight", "W", "What sarsa pays for uneven loads, beside lost time");
 
+const REBATE: Key =
+    Key::new("rebate", "SHARE", "The share of a job's cost that sarsa gives back to the resource that takes it");
+const ANNEAL_STEPS: Key = Key::new("anneal-steps", "N", "A worker's steps after which sarsa's step size has halved");
+
 pub(super) const KIND: Kind = Kind {
     name: "jobs",
     about: "Place jobs on a grid of resources",
     problem_keys: &[TRACE, RESOURCES, RESOURCE, LOAD, REPORT_EVERY, UPTIME, DOWNTIME],
-    learner_keys: &[ALGO, ALPHA, GAMMA, LAMBDA, EPSILON, TRACES, BALANCE_WEIGHT],
+    learner_keys: &[ALGO, ALPHA, GAMMA, LAMBDA, EPSILON, TRACES, BALANCE_WEIGHT, REBATE, ANNEAL_STEPS],
     heuristics: Heuristic::VARIANTS,
     quality: &[("load_std", false), ("mean_response", false)],
     picture: "load.svg",
@@ -48,6 +52,39 @@ pub(super) const KIND: Kind = Kind {
 const LOG_LIMIT_MIB: u64 = 4096;
 const MAX_RESOURCES: u64 = 4096;
 const LONGEST: Duration = Duration::from_secs(100 * 365 * 86_400);
+
+/// The defaults of `sarsa`. Those for logs were chosen within the first 70% of three public logs.
+struct Tuning {
+    alpha: f32,
+    anneal_steps: u64,
+    epsilon: f32,
+    /// How far ahead γ looks, in typical run times.
+    horizon: f64,
+    balance_weight: f32,
+    rebate: f32,
+    steps: u64,
+}
+
+/// Generated jobs are small and rarely slowed, so the task is balance, as in the paper.
+const FOR_GENERATED: Tuning = Tuning {
+    alpha: 0.1,
+    anneal_steps: 1_000_000,
+    epsilon: 0.03,
+    horizon: 1.0,
+    balance_weight: 40.0,
+    rebate: 0.5,
+    steps: 60_000_000,
+};
+/// A log's large jobs overload any resource, so the task is response time.
+const FOR_LOGS: Tuning = Tuning {
+    alpha: 0.3,
+    anneal_steps: 200_000,
+    epsilon: 0.01,
+    horizon: 2.0,
+    balance_weight: 0.02,
+    rebate: 0.9,
+    steps: 20_000_000,
+};
 
 #[derive(Clone, Copy, PartialEq, strum::EnumString, strum::Display, strum::VariantNames)]
 #[strum(serialize_all = "kebab-case", ascii_case_insensitive)]
@@ -168,24 +205,28 @@ impl Problem for JobsProblem {
                 Work::episodes(workers as u64),
             ),
             Algo::Sarsa => {
-                let horizon = scorer::knob("HZ", 1.0) * scenario.job_seconds();
+                let tuning = if self.is_logged() { FOR_LOGS } else { FOR_GENERATED };
+                let horizon = tuning.horizon * scenario.job_seconds();
                 let gamma = (horizon / (horizon + scenario.report_every())) as f32;
                 let defaults = Td {
-                    alpha: 0.01,
+                    alpha: tuning.alpha,
                     gamma,
-                    lambda: 0.5,
-                    epsilon: 0.02,
+                    lambda: 0.7,
+                    epsilon: tuning.epsilon,
                     traces: Traces::Accumulating,
                     ..paper::DEFAULTS
                 };
-                let td = td::read_with_traces(config, defaults)?;
-                let balance_weight =
-                    config.within_or(&BALANCE_WEIGHT, 0.0..=1e3, if self.is_logged() { 0.1 } else { 10.0 })?;
-                let steps = if self.is_logged() { 10_000_000 } else { 50_000_000 };
-                (
-                    build(Parallel::new(scorer::Training { problem: scenario, balance_weight }, td, seed)),
-                    Work::steps(steps),
-                )
+                let training = scorer::Training {
+                    problem: scenario,
+                    balance_weight: config.within_or(&BALANCE_WEIGHT, 0.0..=1e3, tuning.balance_weight)?,
+                    rebate: config.within_or(&REBATE, 0.0..=1.0, tuning.rebate)?,
+                };
+                let learner = Parallel::new(training, td::read_with_traces(config, defaults)?, seed);
+                let learner =
+                    learner.annealed_over(config.within_or(&ANNEAL_STEPS, 1..=u64::MAX, tuning.anneal_steps)?);
+                // With a log, each step teaches every resource's chain, and costs as much.
+                let dilution = if self.is_logged() { scenario.resources().div_ceil(8) as u64 } else { 1 };
+                (build(learner), Work::steps(tuning.steps / dilution))
             }
         };
         Ok(Recipe {
