@@ -59,7 +59,34 @@ pub fn command() -> Command {
                 .args(flags(keys::EVALUATION, "Evaluation")),
         )
         .subcommand(by_problem("compare", "Evaluate heuristics and runs on the same episodes", compare))
+        .subcommand(experiment())
         .subcommand(Command::new("report").about("Write a run's HTML report").arg(run()).args(moved_inputs()))
+}
+
+fn experiment() -> Command {
+    let path = |name| Arg::new(name).value_parser(value_parser!(PathBuf));
+    let setting = |text: &str| {
+        text.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("expected KEY=VALUE")
+    };
+    Command::new("experiment")
+        .about("Run a grid of algorithms × workers × intervals × seeds, and report on it")
+        .arg(path("FILE").help("An experiment, in TOML").required(true))
+        .arg(
+            path("out")
+                .long("out")
+                .value_name("DIR")
+                .help("Folder to write to [default: results/ and the file's name]"),
+        )
+        .arg(Arg::new("quick").long("quick").help("Run the file's [quick] form").action(ArgAction::SetTrue))
+        .arg(
+            Arg::new("set")
+                .long("set")
+                .value_name("KEY=VALUE")
+                .help("Override a setting in every run")
+                .value_parser(setting)
+                .action(ArgAction::Append),
+        )
+        .args(flags(keys::BUDGET.iter().filter(|key| key.name == "threads"), "Options"))
 }
 
 fn train(command: Command, kind: &Kind) -> Command {

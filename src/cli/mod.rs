@@ -11,7 +11,7 @@ use std::sync::atomic::AtomicBool;
 
 use clap::ArgMatches;
 use dividend::engine::{Cluster, under_launcher};
-use dividend::run::{self, Config, Driver, Stop, Summary};
+use dividend::run::{self, Config, Driver, ExperimentOptions, Stop, Summary};
 use dividend::{Error, Result};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
@@ -104,6 +104,15 @@ fn execute(command: &str, matches: &ArgMatches, driver: &mut Driver) -> Result<O
             let text =
                 format!("{}\nThe plot and the report are in {}\n", comparison.to_table(), comparison.out.display());
             Ok(Output { text, json: comparison.to_json() })
+        }
+        "experiment" => {
+            let set = matches.get_many::<(String, String)>("set").into_iter().flatten().cloned();
+            let (quick, out) = (matches.get_flag("quick"), matches.get_one("out").cloned());
+            let options = ExperimentOptions { quick, out, settings: set.chain(flags::settings(matches)).collect() };
+            let findings =
+                driver.experiment(matches.get_one::<PathBuf>("FILE").expect("clap requires a file"), &options)?;
+            let text = format!("\n{}\nThe tables and the report are in {}\n", findings.table, findings.out.display());
+            Ok(Output { text, json: findings.to_json() })
         }
         "report" => {
             let page = run::report(run(), &flags::settings(matches))?.display().to_string();

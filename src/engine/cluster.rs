@@ -11,7 +11,11 @@ pub(super) trait Transport {
     /// Replaces `message` on every other rank with rank 0's.
     fn broadcast(&self, message: &mut Vec<u8>);
     fn send(&self, to: usize, message: &[u8]);
-    fn receive(&self, from: usize, message: &mut Vec<u8>);
+    /// Receives a message from each of some different ranks, all at once.
+    fn receive_each(&self, messages: &mut [(usize, &mut Vec<u8>)]);
+    fn receive(&self, from: usize, message: &mut Vec<u8>) {
+        self.receive_each(&mut [(from, message)]);
+    }
     /// Ends every rank at once.
     fn abort(&self) -> !;
 }

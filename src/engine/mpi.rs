@@ -21,6 +21,8 @@ use crate::{Error, Result};
 /// Small enough for every MPI to send at once, and to fit one Ethernet packet.
 const FRAME_BYTES: usize = 256;
 const LENGTH_BYTES: usize = size_of::<u64>();
+/// MPI sends a body this small without waiting for its receiver, so it needs no answer to its frame.
+const EAGER_BYTES: usize = 3000;
 /// Far below the 2 GiB that MPI's 32-bit counts allow.
 const CHUNK_BYTES: usize = 1 << 24;
 /// Core numbers wrap at this, which is above any host's.
@@ -127,7 +129,7 @@ impl Transport for Mpi {
     fn send(&self, to: usize, message: &[u8]) {
         let (frame, head) = frame(message);
         self.send_part(to, &frame, self.stay_awake);
-        if head < message.len() {
+        if message.len() - head > EAGER_BYTES {
             self.receive_part(to, &mut [0], self.stay_awake);
         }
         for chunk in message[head..].chunks(CHUNK_BYTES) {
@@ -135,15 +137,20 @@ impl Transport for Mpi {
         }
     }
 
-    fn receive(&self, from: usize, message: &mut Vec<u8>) {
-        let mut frame = [0; FRAME_BYTES];
-        self.receive_part(from, &mut frame, self.stay_awake);
-        let body = unframe(&frame, message);
-        if !body.is_empty() {
-            self.send_part(from, &[0], Duration::MAX);
+    fn receive_each(&self, messages: &mut [(usize, &mut Vec<u8>)]) {
+        // Every frame is answered before any body is awaited, so the round trips overlap.
+        let mut bodies = Vec::new();
+        for (from, message) in messages {
+            let mut frame = [0; FRAME_BYTES];
+            self.receive_part(*from, &mut frame, self.stay_awake);
+            let body = unframe(&frame, message);
+            if body.len() > EAGER_BYTES {
+                self.send_part(*from, &[0], Duration::MAX);
+            }
+            bodies.push((*from, body));
         }
-        for chunk in body.chunks_mut(CHUNK_BYTES) {
-            self.receive_part(from, chunk, Duration::MAX);
+        for (from, body) in bodies {
+            body.chunks_mut(CHUNK_BYTES).for_each(|chunk| self.receive_part(from, chunk, Duration::MAX));
         }
     }
 

@@ -225,10 +225,16 @@ impl<'a> Engine<'a> {
         (self.update, self.update_is_pending) = (update, false);
     }
 
+    /// Takes each rank's first worker's reply, then each rank's second's, and so on.
     fn gather(&mut self) {
+        let mut turns: Vec<Vec<(usize, &mut Vec<u8>)>> = Vec::new();
+        let mut replies_of_rank = vec![0; self.cluster.ranks()];
         for (&home, reply) in self.homes.iter().zip(&mut self.inbox).filter(|(home, _)| **home != 0) {
-            self.cluster.transport().receive(home, reply);
+            turns.resize_with(turns.len().max(replies_of_rank[home] + 1), Vec::new);
+            turns[replies_of_rank[home]].push((home, reply));
+            replies_of_rank[home] += 1;
         }
+        turns.iter_mut().for_each(|turn| self.cluster.transport().receive_each(turn));
     }
 
     /// All workers' replies in worker order, or the first one's error.

@@ -8,6 +8,8 @@ mod rows;
 pub mod sarsa;
 pub mod tabular;
 mod td;
+#[cfg(test)]
+mod testing;
 
 pub use td::{Td, Traces};
 

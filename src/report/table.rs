@@ -19,6 +19,24 @@ impl Table {
         Self { header: header.into_iter().map(Into::into).collect(), rows: rows.into_iter().collect() }
     }
 
+    /// From rows of names and values. A column that a row lacks is empty there.
+    pub(crate) fn of_records(records: impl IntoIterator<Item = Vec<(String, String)>>) -> Self {
+        let (records, mut header) = (Vec::from_iter(records), Vec::new());
+        for (name, _) in records.iter().flatten() {
+            if !header.contains(name) {
+                header.push(name.clone());
+            }
+        }
+        let value = |record: &[(String, String)], name| {
+            record.iter().find(|(other, _)| other == name).map(|(_, value)| value.clone())
+        };
+        let rows = records
+            .iter()
+            .map(|record| header.iter().map(|name| value(record, name).unwrap_or_default()).collect())
+            .collect();
+        Self { header, rows }
+    }
+
     fn lines(&self) -> impl Iterator<Item = &Vec<String>> {
         std::iter::once(&self.header).chain(&self.rows)
     }

@@ -1,16 +1,18 @@
 //! The checkpoint file: a magic word, the format version, and a series of blocks.
 //!
 //! A block is its length, its bytes, and a hash of them. The first is the [`Header`]. Once a round
-//! has run, the master's state and each worker's follow.
+//! has run, the master's state and each worker's follow. An experiment keeps each finished run in
+//! such a file too, with a header of its own and no state.
 
 use std::fs::File;
 use std::io::{BufReader, Read};
 use std::path::{Path, PathBuf};
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::folder::{self, CHECKPOINT, Folder};
+use super::folder::{self, CHECKPOINT};
 use super::summary::CurvePoint;
 use super::{FORMAT, Stop, check_format};
 use crate::engine::{Engine, Totals};
@@ -31,10 +33,9 @@ pub(super) struct Header {
     pub settled: Option<Stop>,
 }
 
-pub(super) fn write(folder: &Folder, header: &Header, engine: Option<&mut Engine>) -> Result<()> {
-    let path = folder.path().join(CHECKPOINT);
-    folder::replace(&path, |out| {
-        let mut put = |bytes: &[u8]| out.write_all(bytes).map_err(|cause| Error::cannot_write(&path, cause));
+pub(super) fn write(path: &Path, header: &impl Serialize, engine: Option<&mut Engine>) -> Result<()> {
+    folder::replace(path, |out| {
+        let mut put = |bytes: &[u8]| out.write_all(bytes).map_err(|cause| Error::cannot_write(path, cause));
         put(MAGIC)?;
         put(&FORMAT.to_le_bytes())?;
         let mut hash = 0;
@@ -46,7 +47,7 @@ pub(super) fn write(folder: &Folder, header: &Header, engine: Option<&mut Engine
             put(&hash.to_le_bytes())
         };
         put_block(&postcard::to_stdvec(header).expect("a header has no map or unsized part"))?;
-        engine.filter(|_| header.totals.rounds > 0).map_or(Ok(()), |engine| engine.save(put_block))
+        engine.map_or(Ok(()), |engine| engine.save(put_block))
     })
 }
 
@@ -57,8 +58,12 @@ pub(super) struct Reader {
 }
 
 impl Reader {
-    pub fn open(run: &Path) -> Result<(Header, Self)> {
-        let path = folder::file_of(run, CHECKPOINT)?;
+    pub fn of_run(run: &Path) -> Result<(Header, Self)> {
+        Self::open(&folder::file_of(run, CHECKPOINT)?)
+    }
+
+    pub fn open<H: DeserializeOwned>(path: &Path) -> Result<(H, Self)> {
+        let path = path.to_owned();
         let file = BufReader::new(File::open(&path).map_err(|cause| Error::in_file(&path, cause))?);
         let mut reader = Self { path, file, hash: 0 };
         if reader.bytes()? != *MAGIC {
@@ -89,6 +94,6 @@ impl Reader {
     }
 
     fn damaged(&self, cause: impl std::fmt::Display) -> Error {
-        Error::in_file(&self.path, format!("the checkpoint is damaged: {cause}"))
+        Error::in_file(&self.path, format!("the file is damaged: {cause}"))
     }
 }

@@ -42,7 +42,12 @@ pub struct Config {
     notes: Vec<String>,
 }
 
-/// A TOML file's top-level entries in order, each with its place. `-` stands for `_` in keys.
+/// Keys may be typed in any case, and with `_` for `-`.
+pub(super) fn key_name(typed: &str) -> String {
+    typed.to_lowercase().replace('_', "-")
+}
+
+/// A TOML file's top-level entries in order, each with its place.
 pub(super) fn entries(text: &str, path: &Path) -> Result<Vec<(String, Value, Place)>> {
     let line_of = |offset: usize| text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1;
     let table: std::collections::BTreeMap<Spanned<String>, Value> = toml::from_str(text)
@@ -52,7 +57,7 @@ pub(super) fn entries(text: &str, path: &Path) -> Result<Vec<(String, Value, Pla
     let mut counted = (0, 1);
     let locate = |(name, value): (Spanned<String>, Value)| {
         counted = (name.span().start, counted.1 + text[counted.0..name.span().start].matches('\n').count());
-        (name.get_ref().to_lowercase().replace('_', "-"), value, (path.to_owned(), counted.1))
+        (key_name(name.get_ref()), value, (path.to_owned(), counted.1))
     };
     Ok(entries.into_iter().map(locate).collect())
 }
@@ -232,6 +237,11 @@ impl Config {
     /// Leaves a setting out of the resolved config, because it does not define the run.
     pub(super) fn forget(&mut self, key: &Key) {
         self.resolved.remove(key.name);
+    }
+
+    /// Whether a setting that was read names the file `path`.
+    pub(super) fn reads(&self, path: &Path) -> bool {
+        self.resolved.values().any(|value| value.as_str() == path.to_str())
     }
 
     /// Every setting that was read, defaults included.

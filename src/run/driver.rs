@@ -1,5 +1,6 @@
 //! Starts and resumes runs on rank 0, and tells the other ranks what to build.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 
@@ -11,7 +12,7 @@ use super::keys::{self, EPISODES, Form, OUT, STEPS, THREADS};
 use super::plan::Plan;
 use super::train::Training;
 use super::{Config, Metrics, Summary};
-use crate::engine::{Cluster, Totals};
+use crate::engine::{Cluster, Totals, Weights};
 use crate::input::Inputs;
 use crate::{Error, Result};
 
@@ -62,12 +63,12 @@ pub fn serve(cluster: &Cluster) -> Result<()> {
 }
 
 /// Where a run is kept.
-pub(super) enum Home {
+pub(super) enum Home<'a> {
     /// In the folder that the config names, or in a new one.
     New,
-    Resumed(Folder, Header, Reader),
-    /// Nowhere: only the summary is wanted.
-    None,
+    Resumed(Folder, Box<Header>, Reader),
+    /// Nowhere: it is this run of an experiment, which keeps the summary.
+    Cell(&'a str),
 }
 
 /// Runs things on rank 0.
@@ -75,17 +76,19 @@ pub struct Driver<'a> {
     pub(super) cluster: &'a Cluster,
     pub(super) interrupt: &'a AtomicBool,
     pub(super) observe: Box<dyn FnMut(Event) + 'a>,
+    /// An experiment's runs would each give the same ones.
+    notes_given: HashSet<String>,
 }
 
 impl<'a> Driver<'a> {
     /// Setting `interrupt` ends a run after the current round, with a checkpoint.
     pub fn new(cluster: &'a Cluster, interrupt: &'a AtomicBool, observe: impl FnMut(Event) + 'a) -> Self {
-        Self { cluster, interrupt, observe: Box::new(observe) }
+        Self { cluster, interrupt, observe: Box::new(observe), notes_given: HashSet::new() }
     }
 
     /// Trains a policy and writes its run folder.
     pub fn train(&mut self, config: Config) -> Result<Summary> {
-        self.run(config, Home::New)
+        Ok(self.run(config, Home::New)?.0)
     }
 
     /// Continues a run from its checkpoint. `changes` may give a new budget, threads, or the new
@@ -93,7 +96,7 @@ impl<'a> Driver<'a> {
     pub fn resume(&mut self, run: &Path, changes: &[(String, String)]) -> Result<Summary> {
         super::folder::file_of(run, CHECKPOINT)?;
         let folder = Folder::claim(run)?;
-        let (header, reader) = Reader::open(run)?;
+        let (header, reader) = Reader::of_run(run)?;
         let stored = Config::from_toml(&header.config, &run.join(CONFIG))?;
         let changes = stored.kind().config_of(changes)?;
         let may_change =
@@ -103,10 +106,10 @@ impl<'a> Driver<'a> {
         }
         let extends = changes.given_keys().any(|key| [STEPS.name, EPISODES.name].contains(&key.name));
         let config = changes.over(stored.only(|key| !extends || key.name != keys::ROUNDS.name));
-        self.run(config, Home::Resumed(folder, header, reader))
+        Ok(self.run(config, Home::Resumed(folder, Box::new(header), reader))?.0)
     }
 
-    pub(super) fn run(&mut self, mut config: Config, home: Home) -> Result<Summary> {
+    pub(super) fn run(&mut self, mut config: Config, home: Home) -> Result<(Summary, Weights)> {
         let mut inputs = Inputs::default();
         let problem = (config.kind().load)(&mut config, &mut inputs)?;
         let (plan, recipe) = Plan::read(&mut config, &*problem, self.cluster)?;
@@ -116,8 +119,9 @@ impl<'a> Driver<'a> {
 
         let digests = inputs.digests().map(|(_, digest)| digest).collect();
         let mut header = Header { config: config.resolved(), inputs: digests, ..Header::default() };
+        let cell = if let Home::Cell(place) = home { format!(" (run {place})") } else { String::new() };
         let (folder, reader) = match home {
-            Home::None => (None, None),
+            Home::Cell(_) => (None, None),
             Home::New => {
                 let folder = match out {
                     Some(out) => Folder::claim_unused(
@@ -126,13 +130,13 @@ impl<'a> Driver<'a> {
                     )?,
                     None => Folder::claim_new(&format!("{}-{}", config.kind().name, recipe.algo))?,
                 };
-                checkpoint::write(&folder, &header, None)?;
+                checkpoint::write(&folder.path().join(CHECKPOINT), &header, None)?;
                 folder.write(CONFIG, &header.config)?;
                 (Some(folder), None)
             }
             Home::Resumed(folder, stored, reader) => {
                 check_continues(&stored, &inputs, &plan, &config)?;
-                header = Header { config: header.config, ..stored };
+                header = Header { config: header.config, ..*stored };
                 (Some(folder), Some(reader).filter(|_| header.totals.rounds > 0))
             }
         };
@@ -141,9 +145,11 @@ impl<'a> Driver<'a> {
         let layout = [(self.cluster.ranks(), "rank"), (threads, "thread"), (recipe.workers, "worker")]
             .map(|(count, noun)| format!("{count} {noun}{}", if count == 1 { "" } else { "s" }));
         let opening =
-            format!("{} × {}, {}: {} on {}", layout[0], layout[1], layout[2], recipe.algo, problem.describe());
+            format!("{} × {}, {}: {} on {}{cell}", layout[0], layout[1], layout[2], recipe.algo, problem.describe());
         (self.observe)(Event::Began(&opening));
-        config.take_notes().iter().for_each(|note| (self.observe)(Event::Note(note)));
+        for note in config.take_notes().into_iter().filter(|note| self.notes_given.insert(note.clone())) {
+            (self.observe)(Event::Note(&note));
+        }
 
         if self.cluster.ranks() > 1 {
             let assignment = Assignment { config: header.config.clone(), threads: plan.team.threads, inputs: &inputs };

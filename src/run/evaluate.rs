@@ -26,8 +26,8 @@ fn stored_problem(run: &Path) -> Result<Config> {
     Ok(config.only(|key| is_among(kind.problem_keys, key) || is_among(keys::EVALUATION, key)))
 }
 
-fn load(config: &mut Config) -> Result<(Box<dyn Problem>, Sample)> {
-    let problem = (config.kind().load)(config, &mut Inputs::default())?;
+pub(super) fn load(config: &mut Config, inputs: &mut Inputs) -> Result<(Box<dyn Problem>, Sample)> {
+    let problem = (config.kind().load)(config, inputs)?;
     let sample = Sample::read(config, &*problem)?;
     Ok((problem, sample))
 }
@@ -36,7 +36,7 @@ fn load(config: &mut Config) -> Result<(Box<dyn Problem>, Sample)> {
 pub fn evaluate(run: &Path, changes: &[(String, String)], mut note: impl FnMut(&str)) -> Result<Metrics> {
     let stored = stored_problem(run)?;
     let mut config = stored.kind().config_of(changes)?.over(stored);
-    let (problem, sample) = load(&mut config)?;
+    let (problem, sample) = load(&mut config, &mut Inputs::default())?;
     config.take_notes().iter().for_each(|text| note(text));
     problem.evaluate(Policy::Learned(&folder::read_policy(run)?), sample)
 }
@@ -104,7 +104,7 @@ pub fn compare(mut config: Config, names: &[String], mut note: impl FnMut(&str))
         return Err(Error::input("name at least one policy"));
     }
 
-    let (problem, sample) = load(&mut config)?;
+    let (problem, sample) = load(&mut config, &mut Inputs::default())?;
     let out: Option<PathBuf> = config.get(&OUT)?;
     config.forget(&OUT);
     note(&format!("comparing on {}", problem.describe()));
@@ -134,10 +134,10 @@ pub fn compare(mut config: Config, names: &[String], mut note: impl FnMut(&str))
 
 /// Writes a run's report afresh from its last checkpoint, also while it runs, and returns its path.
 pub fn report(run: &Path, changes: &[(String, String)]) -> Result<PathBuf> {
-    let (header, _) = Reader::open(run)?;
+    let (header, _) = Reader::of_run(run)?;
     let stored = stored_problem(run)?;
     let mut config = stored.kind().config_of(changes)?.over(stored);
-    let (problem, sample) = load(&mut config)?;
+    let (problem, sample) = load(&mut config, &mut Inputs::default())?;
     let policy = folder::read_policy(run)?;
     let mut results = problem.evaluate(Policy::Learned(&policy), sample)?.to_table();
     results.rows.extend(facts(&header.totals).into_iter().map(|(name, value)| vec![name.to_owned(), value]));

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use super::checkpoint::{self, Header};
-use super::folder::{CONFIG, Folder, METRICS, REPORT};
+use super::folder::{CHECKPOINT, CONFIG, Folder, METRICS, REPORT};
 use super::plan::Plan;
 use super::problem::{Policy, Problem, Sample};
 use super::summary::CurvePoint;
@@ -28,7 +28,7 @@ pub(super) struct Training<'a> {
 }
 
 impl Training<'_> {
-    pub fn run(mut self, driver: &mut Driver, algo: String, threads: usize) -> Result<Summary> {
+    pub fn run(mut self, driver: &mut Driver, algo: String, threads: usize) -> Result<(Summary, Weights)> {
         let mut checkpointing = Duration::ZERO;
         let stopped = self.learn(driver, &mut checkpointing)?;
         let weights = self.engine.weights()?;
@@ -69,7 +69,7 @@ impl Training<'_> {
                 .write(REPORT, evaluate::page(folder.path(), summary.to_table(), &summary.curve, &picture, &config))?;
             folder.log(&format!("stopped at round {}: {stopped}", summary.totals.rounds))?;
         }
-        Ok(summary)
+        Ok((summary, policy))
     }
 
     fn learn(&mut self, driver: &mut Driver, checkpointing: &mut Duration) -> Result<Stop> {
@@ -152,7 +152,8 @@ impl Training<'_> {
     fn save(&mut self, policy: &Weights) -> Result<Duration> {
         let began = Instant::now();
         if let Some(folder) = &self.folder {
-            checkpoint::write(folder, &self.header, Some(&mut self.engine))?;
+            let engine = Some(&mut self.engine).filter(|_| self.header.totals.rounds > 0);
+            checkpoint::write(&folder.path().join(CHECKPOINT), &self.header, engine)?;
             folder.write_policy(policy, self.kind.name)?;
             folder.write(METRICS, curve_table(&self.header.curve).to_csv())?;
         }

@@ -10,8 +10,8 @@ use crate::{Error, Result};
 const SWF_FIELDS: usize = 18;
 const KIB_PER_GIB: f64 = 1024.0 * 1024.0;
 
-const SUBMIT: &[&str] = &["submit", "submittime", "submitted", "arrival", "arrivaltime"];
-const RUN_TIME: &[&str] = &["runtime", "elapsedraw", "elapsed", "duration"];
+const SUBMIT: &[&str] = &["submit", "submittime", "submits", "submittimes", "submitted", "arrival", "arrivaltime"];
+const RUN_TIME: &[&str] = &["runtime", "runtimes", "runtimeseconds", "elapsedraw", "elapsed", "duration", "durations"];
 const CPU: &[&str] = &["cpus", "cpu", "ncpus", "alloccpus", "reqcpus", "processors", "procs", "cores"];
 const MEM: &[&str] = &["mem", "memory", "memgb", "memgib", "memorygb"];
 const LIMIT: &[&str] = &["timelimit", "limit"];

@@ -58,7 +58,7 @@ pub enum Span {
 /// Where an episode's next job comes from.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Arrivals {
-    Generated { rng: Rng, id: u32, now: f64, mean_gap: f64, smallest: [f64; 2] },
+    Generated { rng: Rng, id: u32, now: f64, until: f64, mean_gap: f64, smallest: [f64; 2] },
     Logged { jobs: Range<usize>, origin: f64 },
 }
 
@@ -72,6 +72,7 @@ pub struct Scenario {
     load: Option<f64>,
     pub(super) typical: Usage,
     job_seconds: f64,
+    training_seconds: f64,
 }
 
 impl Scenario {
@@ -86,6 +87,7 @@ impl Scenario {
             load: Some(load),
             typical,
             job_seconds: middle(RUN_SECONDS),
+            training_seconds: EPISODE_SECONDS,
         };
         if EPISODE_SECONDS / scenario.mean_gap() > MAX_GENERATED {
             return Err(Error::Input(format!(
@@ -98,8 +100,15 @@ impl Scenario {
     /// Replays `log`. With a `load`, each episode scales the resources so that its jobs offer that
     /// share of their capacity. Without one, the resources are as given.
     pub fn logged(resources: Vec<Resource>, report_every: f64, log: Log, load: Option<f64>) -> Result<Self> {
-        let mut scenario =
-            Self { resources, report_every, jobs: log.jobs, load, typical: Usage::default(), job_seconds: 0.0 };
+        let mut scenario = Self {
+            resources,
+            report_every,
+            jobs: log.jobs,
+            load,
+            typical: Usage::default(),
+            job_seconds: 0.0,
+            training_seconds: EPISODE_SECONDS,
+        };
         let [training, evaluation] = [Span::Training, Span::Evaluation].map(|span| scenario.part(span));
         if training.is_empty() {
             return Err(Error::input("a log needs at least two usable jobs: one to train on and one to evaluate on"));
@@ -120,6 +129,11 @@ impl Scenario {
             }
         }
         Ok(scenario)
+    }
+
+    /// Makes generated training episodes this long instead of 48 hours.
+    pub fn with_training_seconds(self, training_seconds: f64) -> Self {
+        Self { training_seconds, ..self }
     }
 
     /// The seconds between load reports.
@@ -143,8 +157,9 @@ impl Scenario {
         let capacity = capacity(&self.resources);
         if self.jobs.is_empty() {
             let (mean_gap, smallest) = (self.mean_gap(), smallest(&self.resources));
-            let arrivals = Arrivals::Generated { rng: Rng::from_rng(rng), id: 0, now: 0.0, mean_gap, smallest };
-            return Simulation::new(self, arrivals, EPISODE_SECONDS, [1.0; 2], rng);
+            let until = if span == Span::Training { self.training_seconds } else { EPISODE_SECONDS };
+            let arrivals = Arrivals::Generated { rng: Rng::from_rng(rng), id: 0, now: 0.0, until, mean_gap, smallest };
+            return Simulation::new(self, arrivals, until, [1.0; 2], rng);
         }
         let (mut jobs, mut pressure) = (self.part(span), 1.0);
         if span == Span::Training {
@@ -179,7 +194,7 @@ impl Scenario {
             Arrivals::Logged { jobs, origin } => {
                 jobs.next().map(|index| self.task(&self.jobs[index], index as u32, *origin))
             }
-            Arrivals::Generated { rng, id, now, mean_gap, smallest } => {
+            Arrivals::Generated { rng, id, now, until, mean_gap, smallest } => {
                 *now += exponential(rng, *mean_gap);
                 *id = id.wrapping_add(1);
                 let (main, due) = (within(rng, MAIN_DEMAND), within(rng, RUN_SECONDS));
@@ -188,7 +203,7 @@ impl Scenario {
                     (main * smallest[part] * (OTHER_DEMAND + is_main * (1.0 - OTHER_DEMAND))) as f32
                 };
                 let (cpu, mem) = (demand(0, cpu_bound), demand(1, 1.0 - cpu_bound));
-                (*now < EPISODE_SECONDS).then_some(Task { due, submitted: *now, id: *id - 1, cpu, mem, longness: 0.5 })
+                (now < until).then_some(Task { due, submitted: *now, id: *id - 1, cpu, mem, longness: 0.5 })
             }
         }
     }
@@ -225,7 +240,7 @@ impl Scheduling for Scenario {
     }
 
     #[inline]
-    fn view<'e>(&self, episode: &'e Simulation) -> &'e View {
+    fn view<'e>(&'e self, episode: &'e Simulation) -> &'e View {
         episode.view()
     }
 

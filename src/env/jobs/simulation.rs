@@ -144,14 +144,13 @@ impl Simulation {
                 self.view.queue = self.queue.len();
                 return Event::Offer;
             }
-            let next_report = (self.reports + 1) as f64 * scenario.report_every;
-            let is_closed = self.next_job.is_none()
-                && self.reports as f64 * scenario.report_every >= self.seconds
-                && self.reports > 0;
+            let [last_report, next_report] =
+                [self.reports, self.reports + 1].map(|count| count as f64 * scenario.report_every);
+            let is_closed = self.next_job.is_none() && last_report >= self.seconds && self.reports > 0;
             self.is_offering = true;
             if is_closed && std::mem::take(&mut self.view.is_arriving) {
                 return Event::Cutoff;
-            } else if is_closed && self.ledger.completed >= self.submitted {
+            } else if is_closed && self.ledger.completed >= self.submitted && self.now == last_report {
                 return Event::Drained;
             } else if let Some(task) =
                 self.next_job.filter(|task| task.submitted <= next_report && task.submitted <= self.next_turn.0)

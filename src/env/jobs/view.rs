@@ -136,7 +136,7 @@ pub trait Scheduling: Sync {
     /// Answers an [`Event::Offer`].
     fn decide(&self, episode: &mut Self::Episode, choice: Choice);
     /// What the scheduler knows.
-    fn view<'e>(&self, episode: &'e Self::Episode) -> &'e View;
+    fn view<'e>(&'e self, episode: &'e Self::Episode) -> &'e View;
     /// The number of resources.
     fn resources(&self) -> usize;
 }

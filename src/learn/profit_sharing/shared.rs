@@ -51,7 +51,7 @@ pub struct Worker {
     #[serde(skip)]
     received: Option<Table>,
     #[serde(skip)]
-    pub(super) changed: Marks,
+    changed: Marks,
 }
 
 impl Rewards for &mut [u8] {

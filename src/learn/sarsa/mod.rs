@@ -8,6 +8,8 @@ mod parallel;
 mod rule;
 pub mod scorer;
 mod scores;
+#[cfg(test)]
+mod tests;
 
 pub use parallel::{Parallel, Rollout};
 pub use rule::Sarsa;

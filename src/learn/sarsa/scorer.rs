@@ -8,11 +8,11 @@ use rand::RngExt;
 use serde::{Deserialize, Serialize};
 
 use super::rule::discount_over;
-use super::scores::{Context, Features, INPUTS, Scores};
+use super::scores::{Context, FRESH, Features, INPUTS, Scores};
 use super::{Rollout, Sarsa};
 use crate::engine::{Rng, Work};
 use crate::env::below;
-use crate::env::jobs::{Choice, Event, Scheduler, Scheduling, Usage, View};
+use crate::env::jobs::{Choice, Event, Scheduler, Scheduling, Seen, Usage, View};
 use crate::learn::net::{MAX_HIDDEN, Net};
 use crate::learn::{Instructions, Td};
 use crate::{Error, Result};
@@ -56,6 +56,13 @@ pub struct State<Episode> {
 }
 
 impl<E: Scheduling> Training<'_, E> {
+    /// A rebate leans on the value of a busy resource that was sent nothing, which is seldom seen. It
+    /// is learned from those that were sent something, so the network must not tell the two apart.
+    #[inline(always)]
+    fn features(&self, context: &Context, seen: &Seen, reported: Usage, usage: Usage) -> Features {
+        context.features(seen, if self.rebate > 0.0 { usage } else { reported }, usage)
+    }
+
     #[inline(always)]
     fn learn(&self, state: &mut State<E::Episode>, periods: u64, sarsa: &mut Sarsa, td: &Td) {
         let view = self.problem.view(&state.episode);
@@ -68,12 +75,12 @@ impl<E: Scheduling> Training<'_, E> {
         for (index, (chain, seen)) in state.chains.iter_mut().zip(&view.resources).enumerate() {
             // While a resource holds the same jobs, its last action simply lasts longer.
             if chain.tracked != chain.acted || chain.discount < LEAST_DISCOUNT {
-                let features = before.features(seen, chain.tracked);
+                let features = self.features(&before, seen, chain.reported, chain.tracked);
                 let hidden = sarsa.net.hidden(&features.input);
                 let output = sarsa.net.output(&hidden, 0);
                 let (mut next_value, mut decay) = (plausible(&features, output), chain.discount * td.lambda);
-                if chain.tracked != chain.reported {
-                    let unburdened = before.features(seen, chain.reported);
+                if self.rebate > 0.0 && chain.tracked != chain.reported {
+                    let unburdened = self.features(&before, seen, chain.reported, chain.reported);
                     next_value += self.rebate * (plausible(&unburdened, unburdened.output(&sarsa.net)) - next_value);
                     decay *= 1.0 - self.rebate;
                 }
@@ -105,7 +112,9 @@ impl<E: Scheduling> Rollout for Training<'_, E> {
     type State = State<E::Episode>;
 
     fn untrained(&self, rng: &mut Rng) -> Sarsa {
-        Sarsa::new(Net::new(INPUTS, MAX_HIDDEN, 1, rng), self.problem.resources())
+        let mut net = Net::new(INPUTS, MAX_HIDDEN, 1, rng);
+        net.rows_mut()[FRESH].fill(0.0);
+        Sarsa::new(net, self.problem.resources())
     }
 
     fn begin(&self, rng: &mut Rng) -> Self::State {

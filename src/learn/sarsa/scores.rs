@@ -5,7 +5,9 @@ use serde::{Deserialize, Serialize};
 use crate::env::jobs::{Choice, Seen, Usage, View};
 use crate::learn::net::Net;
 
-pub(super) const INPUTS: usize = 13;
+pub(super) const INPUTS: usize = 14;
+/// The input for the load sent since the last report.
+pub(super) const FRESH: usize = INPUTS - 1;
 /// Outweighs any learned value, so that no resource is overloaded while another has room. Like the
 /// paper's threshold, that keeps a policy sane in states that its training never met.
 const OVERLOADING: f64 = 1e6;
@@ -52,13 +54,13 @@ impl Context {
 
     #[inline(always)]
     fn value(&self, seen: &Seen, usage: Usage, net: &Net) -> f32 {
-        let features = self.features(seen, usage);
+        let features = self.features(seen, seen.reported, usage);
         features.scale * features.output(net)
     }
 
-    /// A resource that holds `usage`.
+    /// A resource that held `reported` at its last report, and holds `usage` now.
     #[inline(always)]
-    pub fn features(&self, seen: &Seen, usage: Usage) -> Features {
+    pub fn features(&self, seen: &Seen, reported: Usage, usage: Usage) -> Features {
         let load = seen.load(usage) as f32;
         let lesser_load = (usage.cpu * seen.per_cpu + usage.mem * seen.per_mem) as f32 - load;
         let (jobs, long_jobs) = ((usage.jobs * self.per_full) as f32, (usage.long_jobs * self.per_full) as f32);
@@ -80,6 +82,7 @@ impl Context {
             2.0 * bounded((usage.long_cpu * seen.per_cpu) as f32, 0.5),
             4.0 * (long_jobs + 1e-6) / (jobs + 2e-6) - 2.0,
             3.0 * bounded((seen.per_cpu / self.per_mean_cpu) as f32, 1.0),
+            6.0 * (load - seen.load(reported) as f32).min(0.5),
         ];
         Features { input, scale: 1.0 + jobs }
     }

@@ -1,4 +1,4 @@
-//! ε-greedy choice among four moves, without a branch and with ties broken at random.
+//! ε-greedy choice among four moves, with ties broken at random.
 
 use serde::{Deserialize, Serialize};
 use wide::f32x4;
@@ -17,16 +17,16 @@ pub(super) const ONLY: [f32x4; 4] = [
     f32x4::new([0.0, 0.0, 0.0, 1.0]),
 ];
 
-/// `PICK[mask][byte]` is one of the moves in `mask`, each for as near an equal share of bytes as can be.
-static PICK: [[u8; 256]; 16] = {
-    let (mut table, mut entry) = ([[0; 256]; 16], 256);
+/// `PICK[byte][mask]` is one of the moves in `mask`, each for as near an equal share of bytes as can be.
+static PICK: [[u8; 16]; 256] = {
+    let (mut table, mut entry) = ([[0; 16]; 256], 256);
     while entry < 16 * 256 {
         let (mut mask, byte) = (entry / 256usize, entry % 256);
         let mut skip = byte * mask.count_ones() as usize / 256;
         while skip > 0 {
             (mask, skip) = (mask & (mask - 1), skip - 1);
         }
-        table[entry / 256][byte] = mask.trailing_zeros() as u8;
+        table[byte][entry / 256] = mask.trailing_zeros() as u8;
         entry += 1;
     }
     table
@@ -56,8 +56,25 @@ impl EpsilonGreedy {
     pub fn choose(self, q: f32x4, noise: u32) -> usize {
         const CEILING: [f32x4; 2] = [f32x4::new([f32::MAX; 4]), f32x4::new([ILLEGAL / 2.0; 4])];
         let good_enough = best_value(q).fast_min(CEILING[usize::from(u64::from(noise) < self.explore_below)]);
-        usize::from(PICK[q.simd_ge(good_enough).to_bitmask() as usize & 15][usize::from((noise >> 8) as u8)]) & 3
+        pick(q, good_enough, noise)
     }
+
+    /// The same choice with its value. A greedy move's value need not wait for the move, which is
+    /// worth a branch where the next step needs it.
+    #[inline(always)]
+    pub fn choose_with_value(self, q: f32x4, noise: u32) -> (usize, f32) {
+        if u64::from(noise) < self.explore_below {
+            let action = self.choose(q, noise);
+            return (action, q.as_array()[action]);
+        }
+        let best = best_value(q);
+        (pick(q, best, noise), best.as_array()[0])
+    }
+}
+
+#[inline(always)]
+fn pick(q: f32x4, good_enough: f32x4, noise: u32) -> usize {
+    usize::from(PICK[usize::from((noise >> 8) as u8)][q.simd_ge(good_enough).to_bitmask() as usize & 15]) & 3
 }
 
 /// A worker's random numbers.

@@ -31,8 +31,8 @@ pub use sarsa::SarsaLambda;
 const MAX_VALUE: f32 = 1e12;
 /// The values are compared after this many steps a state, or an eighth of all steps if that is more.
 const WINDOW: u64 = 256;
-/// They have converged if their sum fell by less than this share.
-const SETTLED: f64 = 1e-4;
+/// They have converged if the mean error of those steps was no further below zero than this.
+const SETTLED: f64 = 1e-5;
 
 /// A worker's table, with what its update rule needs to use it.
 #[doc(hidden)]
@@ -90,7 +90,7 @@ pub struct Master {
     #[serde(with = "packed")]
     q: Vec<f32x4>,
     steps: u64,
-    /// The steps and the sum of the states' values when they were last compared.
+    /// The steps and the sum of the values when they were last compared.
     compared: (u64, f64),
     has_converged: bool,
 }
@@ -186,8 +186,11 @@ impl<W: MoveWorld, R: Rule> Learner for Tabular<'_, W, R> {
         master.steps += steps.iter().sum::<u64>();
         let (compared_at, sum_before) = master.compared;
         if master.steps - compared_at >= (WINDOW * master.q.len() as u64).max(compared_at / 8) {
-            let sum: f64 = master.q.iter().map(|&q| f64::from(best_value(q).as_array()[0])).sum();
-            (master.has_converged, master.compared) = (sum >= sum_before * (1.0 + SETTLED), (master.steps, sum));
+            let sum: f64 = master.q.iter().flat_map(|q| q.to_array()).filter(|&q| q != ILLEGAL).map(f64::from).sum();
+            (master.has_converged, master.compared) = (
+                sum_before - sum <= SETTLED * f64::from(self.td.alpha) * (master.steps - compared_at) as f64,
+                (master.steps, sum),
+            );
         }
         Ok(if master.has_converged { Verdict::Converged } else { Verdict::Learning })
     }

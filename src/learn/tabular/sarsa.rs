@@ -3,6 +3,7 @@
 //! Every trace decays alike, so a state's due updates are its trace times one running sum of errors.
 //! They are made only when the state is next visited, as in Wiering and Schmidhuber's fast Q(λ).
 
+use rand::Rng as _;
 use serde::{Deserialize, Serialize};
 use wide::f32x4;
 
@@ -16,7 +17,7 @@ use crate::learn::{Td, Traces};
 
 /// All updates are made, and the sums start afresh, once the decay would cost precision.
 const LEAST_DECAY: f64 = 1e-8;
-/// A state's traces are dropped once all are below this.
+/// A trace is dropped once it is below this.
 const LEAST_TRACE: f32 = 1e-4;
 
 /// δ ← −1 + γ Q(s′, a′) − Q(s, a); Q ← Q + α δ e; e ← γ λ e.
@@ -35,17 +36,77 @@ struct Trace {
     is_listed: bool,
 }
 
+impl Trace {
+    #[inline(always)]
+    fn applied_to(&self, row: f32x4, sum: f64) -> f32x4 {
+        row + self.undecayed * (sum - self.sum_then) as f32
+    }
+}
+
+/// The table with its traces, during one round. Nothing here branches on the data.
+struct Lazy<'a> {
+    q: &'a mut [f32x4],
+    traces: &'a mut [Trace],
+    changed: &'a mut [u8],
+    /// The first `eligible` of these are the states that have traces.
+    listed: &'a mut [u32],
+    eligible: usize,
+    /// Σ α δ × decay over the steps since all states were last up to date.
+    sum: f64,
+    /// (γλ) to the power of those steps, and its inverse.
+    decay: f64,
+    growth: f32,
+}
+
+impl Lazy<'_> {
+    #[inline(always)]
+    fn row(&self, state: u32) -> f32x4 {
+        self.traces[state as usize].applied_to(self.q[state as usize], self.sum)
+    }
+
+    /// Makes an action eligible, and returns its value.
+    #[inline(always)]
+    fn visit(&mut self, state: u32, action: usize, kind: Traces) -> f32 {
+        let (row, trace, visit) = (self.row(state), &mut self.traces[state as usize], ONLY[action] * self.growth);
+        self.listed[self.eligible] = state;
+        self.eligible += usize::from(!trace.is_listed);
+        let undecayed =
+            if kind == Traces::Replacing { trace.undecayed.fast_max(visit) } else { trace.undecayed + visit };
+        (self.q[state as usize], *trace) = (row, Trace { undecayed, sum_then: self.sum, is_listed: true });
+        self.q[state as usize].as_array()[action]
+    }
+
+    /// Makes every due update, applies the decay to the traces, and drops those that have faded.
+    #[inline(always)]
+    fn catch_up(&mut self) {
+        let listed = &mut self.listed[..std::mem::take(&mut self.eligible)];
+        for place in 0..listed.len() {
+            let state = listed[place] as usize;
+            let trace = &mut self.traces[state];
+            (self.q[state], self.changed[state]) = (trace.applied_to(self.q[state], self.sum), Marks::SET);
+            let decayed = trace.undecayed * self.decay as f32;
+            let is_kept = decayed.simd_ge(f32x4::splat(LEAST_TRACE));
+            *trace = Trace { undecayed: decayed & is_kept, sum_then: 0.0, is_listed: is_kept.any() };
+            listed[self.eligible] = state as u32;
+            self.eligible += usize::from(trace.is_listed);
+        }
+        (self.sum, self.decay, self.growth) = (0.0, 1.0, 1.0);
+    }
+}
+
 #[doc(hidden)]
 #[derive(Serialize, Deserialize)]
 pub struct State {
     state: u32,
-    /// Chosen with the state, except at an episode's start.
+    /// Chosen with the state, except at the very start.
     action: Option<usize>,
     steps_left: u32,
-    /// The states that have traces. Between rounds, with those traces.
+    /// Between rounds, the states that have traces, with those traces.
     eligible: Vec<(u32, [f32; 4])>,
     #[serde(skip)]
     traces: Vec<Trace>,
+    #[serde(skip)]
+    listed: Vec<u32>,
 }
 
 impl Rule for SarsaLambda {
@@ -58,101 +119,75 @@ impl Rule for SarsaLambda {
             steps_left: self.step_cap,
             eligible: Vec::new(),
             traces: Vec::new(),
+            listed: Vec::new(),
         }
     }
 
     fn learn(&self, state: &mut State, world: &impl MoveWorld, values: &mut Values, td: &Td, quota: Work) -> Work {
-        let states = world.states();
-        state.traces.resize(states, Trace::default());
-        let mut listed = Vec::new();
-        for (eligible, undecayed) in state.eligible.drain(..) {
-            state.traces[eligible as usize] = Trace { undecayed: undecayed.into(), sum_then: 0.0, is_listed: true };
-            listed.push(eligible);
+        state.traces.resize(world.states(), Trace::default());
+        state.listed.resize(world.states() + 1, 0);
+        for (&(eligible, undecayed), slot) in state.eligible.iter().zip(&mut state.listed) {
+            (*slot, state.traces[eligible as usize]) =
+                (eligible, Trace { undecayed: undecayed.into(), sum_then: 0.0, is_listed: true });
         }
-        let done = td.instructions.run(
+        td.instructions.run(
             #[inline(always)]
-            || {
-                let (step, policy, td) = (world.stepper(), EpsilonGreedy::new(td.epsilon), *td);
-                let (q, traces, changed) =
-                    (&mut values.q[..states], &mut state.traces[..states], &mut values.changed.flags()[..states]);
-                let decay_a_step = f64::from(td.gamma * td.lambda);
-                // `sum` is Σ α δ × decay over the steps since all states were last up to date.
-                let (mut sum, mut decay, mut done) = (0.0, 1.0, Work::default());
-                let (mut from, mut chosen, mut steps_left) = (state.state, state.action, state.steps_left);
-                while !done.reaches(quota) {
-                    let (fresh, rng) = values.noise.fresh(quota.steps - done.steps);
-                    let mut noises = fresh.iter();
-                    for &noise in &mut noises {
-                        let (row, trace) = (&mut q[from as usize], &mut traces[from as usize]);
-                        *row = up_to_date(*row, trace, sum);
-                        let action = chosen.unwrap_or_else(|| policy.choose(*row, rand::Rng::next_u32(rng))) & 3;
-                        let (value, visit) = (row.as_array()[action], ONLY[action] * (1.0 / decay) as f32);
-                        let undecayed = if td.traces == Traces::Replacing {
-                            trace.undecayed.fast_max(visit)
-                        } else {
-                            trace.undecayed + visit
-                        };
-                        if !std::mem::replace(trace, Trace { undecayed, sum_then: sum, is_listed: true }).is_listed {
-                            listed.push(from);
-                        }
-
-                        from = step(from, action, scramble(noise));
-                        let mut next_value = 0.0;
-                        if let Some(&next) = q.get(from as usize) {
-                            let next = up_to_date(next, &traces[from as usize], sum);
-                            let action = policy.choose(next, noise);
-                            (chosen, next_value) = (Some(action), next.as_array()[action]);
-                        }
-                        sum += f64::from(td.alpha * (-1.0 + td.gamma * next_value - value)) * decay;
-                        steps_left -= 1;
-                        let is_over = from as usize >= states || steps_left == 0;
-                        decay = if is_over { 0.0 } else { decay * decay_a_step };
-                        if decay < LEAST_DECAY {
-                            catch_up(q, traces, changed, &mut listed, sum, decay);
-                            (sum, decay) = (0.0, 1.0);
-                        }
-                        if is_over {
-                            (from, chosen, steps_left) = (world.start(rng), None, self.step_cap);
-                            done.episodes += 1;
-                            if done.episodes == quota.episodes {
-                                break;
-                            }
-                        }
-                    }
-                    let spent = fresh.len() - noises.len();
-                    values.noise.spend(spent);
-                    done.steps += spent as u64;
-                }
-                catch_up(q, traces, changed, &mut listed, sum, decay);
-                (state.state, state.action, state.steps_left) = (from, chosen, steps_left);
-                done
-            },
-        );
-        state
-            .eligible
-            .extend(listed.iter().map(|&eligible| (eligible, state.traces[eligible as usize].undecayed.to_array())));
-        done
+            || self.play(state, world, values, *td, quota),
+        )
     }
 }
 
-#[inline(always)]
-fn up_to_date(row: f32x4, trace: &Trace, sum: f64) -> f32x4 {
-    row + trace.undecayed * (sum - trace.sum_then) as f32
-}
-
-/// Makes every due update, applies the decay to the traces, and drops those that have faded.
-#[inline(always)]
-fn catch_up(q: &mut [f32x4], traces: &mut [Trace], changed: &mut [u8], listed: &mut Vec<u32>, sum: f64, decay: f64) {
-    listed.retain(|&state| {
-        let (state, trace) = (state as usize, &mut traces[state as usize]);
-        (q[state], changed[state]) = (up_to_date(q[state], trace, sum), Marks::SET);
-        let undecayed = trace.undecayed * decay as f32;
-        let is_listed = undecayed.simd_ge(f32x4::splat(LEAST_TRACE)).any();
-        *trace = if is_listed {
-            Trace { undecayed: undecayed & undecayed.simd_gt(f32x4::splat(1e-12)), sum_then: 0.0, is_listed }
-        } else {
-            Trace::default()
+impl SarsaLambda {
+    #[inline(always)]
+    fn play(&self, state: &mut State, world: &impl MoveWorld, values: &mut Values, td: Td, quota: Work) -> Work {
+        let (states, step, policy) = (world.states(), world.stepper(), EpsilonGreedy::new(td.epsilon));
+        let mut table = Lazy {
+            q: &mut values.q[..states],
+            traces: &mut state.traces[..states],
+            changed: &mut values.changed.flags()[..states],
+            listed: &mut state.listed,
+            eligible: state.eligible.len(),
+            sum: 0.0,
+            decay: 1.0,
+            growth: 1.0,
         };
-        is_listed
-    });
+        let (decay_a_step, growth_a_step) = (f64::from(td.gamma * td.lambda), 1.0 / (td.gamma * td.lambda));
+        let (mut here, mut steps_left, mut done) = (state.state, state.steps_left, Work::default());
+        let mut action = state.action.unwrap_or_else(|| policy.choose(table.row(here), values.noise.rng.next_u32()));
+        while !done.reaches(quota) {
+            let (fresh, rng) = values.noise.fresh(quota.steps - done.steps);
+            let mut noises = fresh.iter();
+            for &noise in &mut noises {
+                let value = table.visit(here, action & 3, td.traces);
+                (here, steps_left) = (step(here, action, scramble(noise)), steps_left - 1);
+                let mut next_value = 0.0;
+                if (here as usize) < states {
+                    (action, next_value) = policy.choose_with_value(table.row(here), noise);
+                }
+                table.sum += f64::from(td.gamma * next_value - (1.0 + value)) * (f64::from(td.alpha) * table.decay);
+                (table.decay, table.growth) = (table.decay * decay_a_step, table.growth * growth_a_step);
+                if here as usize >= states || steps_left == 0 {
+                    table.decay = 0.0;
+                    table.catch_up();
+                    (here, steps_left) = (world.start(rng), self.step_cap);
+                    action = policy.choose(table.row(here), rng.next_u32());
+                    done.episodes += 1;
+                    if done.episodes == quota.episodes {
+                        break;
+                    }
+                } else if table.decay < LEAST_DECAY {
+                    table.catch_up();
+                }
+            }
+            let spent = fresh.len() - noises.len();
+            values.noise.spend(spent);
+            done.steps += spent as u64;
+        }
+        table.catch_up();
+        let with_traces = |&eligible: &u32| (eligible, table.traces[eligible as usize].undecayed.to_array());
+        state.eligible.clear();
+        state.eligible.extend(table.listed[..table.eligible].iter().map(with_traces));
+        (state.state, state.action, state.steps_left) = (here, Some(action), steps_left);
+        done
+    }
 }

@@ -31,6 +31,8 @@ const REPORT_EVERY: Key = Key::new("report-every", "TIME", "Time between load re
 const UPTIME: Key = Key::new("uptime", "TIME", "Mean time until a resource leaves [default: 24h]");
 const DOWNTIME: Key = Key::new("downtime", "TIME", "Mean time until it returns; 0 for no outages [default: 30m]");
 
+const EPISODE_LENGTH: Key = Key::new("episode-length", "TIME", "Length of a generated training episode [default: 48h]");
+
 const ALGO: Key = Key::new("algo", "NAME", "sarsa or sarsa-paper [default: sarsa]");
 const BALANCE_WEIGHT: Key = Key::new("balance-weight", "W", "What sarsa pays for uneven loads, beside lost time");
 
@@ -41,7 +43,7 @@ const ANNEAL_STEPS: Key = Key::new("anneal-steps", "N", "A worker's steps after 
 pub(super) const KIND: Kind = Kind {
     name: "jobs",
     about: "Place jobs on a grid of resources",
-    problem_keys: &[TRACE, RESOURCES, RESOURCE, LOAD, REPORT_EVERY, UPTIME, DOWNTIME],
+    problem_keys: &[TRACE, RESOURCES, RESOURCE, LOAD, REPORT_EVERY, UPTIME, DOWNTIME, EPISODE_LENGTH],
     learner_keys: &[ALGO, ALPHA, GAMMA, LAMBDA, EPSILON, TRACES, BALANCE_WEIGHT, REBATE, ANNEAL_STEPS],
     heuristics: Heuristic::VARIANTS,
     quality: &[("load_std", false), ("mean_response", false)],
@@ -70,10 +72,10 @@ const FOR_GENERATED: Tuning = Tuning {
     alpha: 0.1,
     anneal_steps: 1_000_000,
     epsilon: 0.03,
-    horizon: 1.0,
+    horizon: 0.5,
     balance_weight: 40.0,
-    rebate: 0.5,
-    steps: 60_000_000,
+    rebate: 0.0,
+    steps: 40_000_000,
 };
 /// A log's large jobs overload any resource, so the task is response time.
 const FOR_LOGS: Tuning = Tuning {
@@ -149,10 +151,11 @@ fn load(config: &mut Config, inputs: &mut Inputs) -> Result<Box<dyn Problem>> {
     let load = config.within(&LOAD, 0.01..=10.0)?;
     let Some(path) = trace else {
         let scenario = Scenario::generated(resources, report_every, config.record(&LOAD, load.unwrap_or(0.6)));
-        return Ok(Box::new(JobsProblem {
-            scenario: scenario.map_err(|cause| config.fault(&RESOURCE, cause))?,
-            workload: "generated jobs".to_owned(),
-        }));
+        let length =
+            config.within_or(&EPISODE_LENGTH, Duration::from_secs(3600)..=LONGEST, Duration::from_secs(48 * 3600))?;
+        let scenario =
+            scenario.map_err(|cause| config.fault(&RESOURCE, cause))?.with_training_seconds(length.as_secs_f64());
+        return Ok(Box::new(JobsProblem { scenario, workload: "generated jobs".to_owned() }));
     };
     let log = Log::parse(inputs.text(&path, LOG_LIMIT_MIB)?, &path)?;
     let name = path.file_name().unwrap_or_default().display();
@@ -232,7 +235,7 @@ impl Problem for JobsProblem {
         Ok(Recipe {
             algo: algo.to_string(),
             workers,
-            interval: Work::steps(32_768),
+            interval: Work::steps(1 << 17),
             budget,
             target: None,
             bytes_per_worker: 0,

@@ -164,7 +164,7 @@ impl Problem for MazeProblem {
         }
         let step_cap = config.within_or(&STEP_CAP, 1..=1 << 30, profit_sharing::Settings::default().step_cap)?;
         let target = config.within(&UNTIL_SUCCESS, 0.0..=1.0)?.map(|rate| ("success_rate", rate));
-        let alpha = if world.is_deterministic() { 0.5 } else { 0.1 };
+        let alpha = if world.is_deterministic() && algo == Algo::QLearning { 1.0 } else { 0.1 };
         let td = Td {
             alpha,
             gamma: 1.0,
@@ -197,7 +197,7 @@ impl Problem for MazeProblem {
                 let rule = QLearning { lanes: read_lanes(config)?, step_cap: step_cap as u32 };
                 (
                     build(Tabular::new(world, rule, td::read(config, td)?)),
-                    shared_by(workers, 64, 256),
+                    shared_by((workers * workers * workers).max(4), 256, 32),
                     Work::UNLIMITED,
                     37 * states,
                 )
@@ -205,7 +205,7 @@ impl Problem for MazeProblem {
             Algo::Sarsa => {
                 let learner =
                     Tabular::new(world, SarsaLambda { step_cap: step_cap as u32 }, td::read_with_traces(config, td)?);
-                (build(learner), shared_by(workers, 64, 256), Work::UNLIMITED, 69 * states)
+                (build(learner), shared_by((workers * workers * workers).max(4), 256, 32), Work::UNLIMITED, 69 * states)
             }
             Algo::PsV5 => {
                 let learner = Shared::new(world, read_profit_sharing(config, step_cap)?)
@@ -232,7 +232,7 @@ impl Problem for MazeProblem {
                 );
                 (
                     build(learner),
-                    shared_by(workers, 64, 1 << 14),
+                    shared_by(workers, 256, 1 << 14),
                     episodes(PAPER_EPISODES * workers as u64),
                     64 * states / workers,
                 )

@@ -1,0 +1,89 @@
+//! Steps, jobs and rows a second, through the library on one thread.
+
+use std::fmt::Write;
+
+use criterion::{Criterion, Throughput, criterion_group, criterion_main};
+use dividend::engine::{Cluster, Engine, Learner, Team, Work, stream};
+use dividend::env::jobs::{Heuristic, Log, Resource, Scenario, Span, play};
+use dividend::env::maze::{Layout, Maze};
+use dividend::learn::profit_sharing::{BestCredit, BorderValue, Partitioned, Settings, Shared};
+use dividend::learn::sarsa::{Parallel, paper, scorer};
+use dividend::learn::tabular::{QLearning, SarsaLambda, Tabular};
+use dividend::learn::{Instructions, Td};
+
+fn maze(layout: Layout, size: usize) -> Maze {
+    let grid = layout.generate(size, 1).unwrap();
+    let goal = grid.suggest_goal().unwrap();
+    Maze::new(grid.with_goal(goal).unwrap()).unwrap()
+}
+
+fn grid(resources: usize) -> Scenario {
+    Scenario::generated(Resource::paper_grid(resources, 86_400.0, 1800.0), 120.0, 0.6).unwrap()
+}
+
+/// Times whole rounds, exchange included, of a learner that goes on learning.
+fn rounds(criterion: &mut Criterion, name: &str, learner: impl Learner, workers: usize, steps: u64) {
+    let cluster = Cluster::local();
+    let mut engine = Engine::new(&cluster, learner, Team { workers, seed: 0, threads: Some(1) }).unwrap();
+    let mut group = criterion.benchmark_group("round");
+    group.throughput(Throughput::Elements(steps * workers as u64));
+    group.bench_function(name, |bencher| bencher.iter(|| engine.round(Work::steps(steps), Work::UNLIMITED).unwrap()));
+}
+
+fn profit_sharing(criterion: &mut Criterion) {
+    let defaults = Settings::default();
+    for size in [101, 1001] {
+        let maze = maze(Layout::Pillars, size);
+        let (world, regions, steps) = (maze.moves(), maze.regions(4).unwrap(), 1 << 20);
+        let mut sequential =
+            |name, settings| rounds(criterion, &format!("{name}/{size}"), Shared::new(world, settings), 1, steps);
+        sequential("ps", defaults);
+        sequential("ps-one-lane", Settings { lanes: 1, ..defaults });
+        sequential("ps-portable", Settings { instructions: Instructions::Portable, ..defaults });
+        let partitioned = Partitioned::new(world, &regions, BorderValue::LargestEver, defaults);
+        rounds(criterion, &format!("ps-v3/{size}"), partitioned, 4, steps);
+        rounds(criterion, &format!("ps-v4/{size}"), Shared::new(world, defaults), 4, steps);
+        rounds(criterion, &format!("ps-v5/{size}"), Shared::new(world, defaults).with_regions(regions), 4, steps);
+        rounds(criterion, &format!("ps-best/{size}"), BestCredit::new(world, defaults).unwrap(), 1, steps);
+    }
+}
+
+fn temporal_difference(criterion: &mut Criterion) {
+    let (open, step_cap) = (maze(Layout::Open, 101), 1 << 20);
+    let td = Td { alpha: 0.1, gamma: 0.99, lambda: 0.9, epsilon: 0.1, ..paper::DEFAULTS };
+    rounds(criterion, "q-learning", Tabular::new(open.moves(), QLearning { lanes: 8, step_cap }, td), 1, 1 << 20);
+    rounds(criterion, "tabular-sarsa", Tabular::new(open.moves(), SarsaLambda { step_cap }, td), 1, 1 << 20);
+    for resources in [8, 128] {
+        let problem = &grid(resources);
+        let published = Parallel::new(paper::Training(problem), paper::DEFAULTS, 0);
+        rounds(criterion, &format!("sarsa-paper/{resources}"), published, 1, 1 << 16);
+        let ours = Parallel::new(scorer::Training { problem, balance_weight: 40.0, rebate: 0.0 }, paper::DEFAULTS, 0);
+        rounds(criterion, &format!("sarsa/{resources}"), ours, 1, 1 << 16);
+    }
+}
+
+fn jobs(criterion: &mut Criterion) {
+    let mut group = criterion.benchmark_group("jobs");
+    for resources in [8, 128] {
+        let scenario = grid(resources);
+        let episode = || {
+            let mut simulation = scenario.episode(Span::Evaluation, &mut stream(0, "bench", 0));
+            play(&scenario, &mut simulation, &mut Heuristic::Llf.scheduler(stream(0, "bench", 1)), |_| ()).completed
+        };
+        group.throughput(Throughput::Elements(episode()));
+        group.bench_function(format!("llf/{resources}"), |bencher| bencher.iter(episode));
+    }
+    let (rows, mut swf) = (100_000, String::new());
+    (0..rows).for_each(|job| {
+        writeln!(swf, "{job} {} -1 {} 4 -1 -1 4 7200 -1 1 3 1 -1 -1 1 -1 -1", 7 * job, 1 + job % 5000).unwrap()
+    });
+    group.throughput(Throughput::Elements(rows));
+    group.bench_function("read-swf", |bencher| bencher.iter(|| Log::parse(&swf, "bench".as_ref()).unwrap()));
+}
+
+criterion_group! {
+    name = benches;
+    config = Criterion::default().sample_size(20).warm_up_time(std::time::Duration::from_secs(1)).measurement_time(std::time::Duration::from_secs(2));
+    targets = profit_sharing, temporal_difference, jobs
+}
+criterion_main!(benches);

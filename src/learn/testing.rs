@@ -1,0 +1,191 @@
+//! Worlds and a driver for the learners' tests.
+
+use std::collections::VecDeque;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+
+use crate::engine::{Learner, Verdict, Weights, Work, stream};
+use crate::env::MoveWorld;
+use crate::env::maze::{Grid, Layout, Maze};
+
+pub fn drawn(rows: &str) -> Maze {
+    Maze::new(Grid::parse(rows, Path::new("test")).unwrap()).unwrap()
+}
+
+pub fn generated(layout: Layout, size: usize, seed: u64) -> Maze {
+    let grid = layout.generate(size, seed).unwrap();
+    let goal = grid.suggest_goal().unwrap();
+    Maze::new(grid.with_goal(goal).unwrap()).unwrap()
+}
+
+/// Runs rounds by hand, one worker after the other.
+pub struct Bench<L: Learner> {
+    learner: L,
+    master: L::Master,
+    workers: Vec<L::Worker>,
+    /// The sizes of the last round's deltas.
+    pub sent: Vec<usize>,
+    pub done: Work,
+}
+
+impl<L: Learner> Bench<L> {
+    pub fn new(learner: L, workers: usize, seed: u64) -> Self {
+        let workers = (0..workers).map(|index| learner.worker(index, stream(seed, "worker", index as u64))).collect();
+        Self { master: learner.master(), learner, workers, sent: Vec::new(), done: Work::default() }
+    }
+
+    pub fn round(&mut self, quotas: &[Work]) -> Verdict {
+        let mut deltas = vec![Vec::new(); quotas.len()];
+        for ((worker, &quota), delta) in self.workers.iter_mut().zip(quotas).zip(&mut deltas) {
+            self.done = self.done.plus(self.learner.learn(worker, quota).unwrap());
+            self.learner.delta(worker, delta);
+        }
+        self.sent = deltas.iter().map(Vec::len).collect();
+        let mut update = Vec::new();
+        let verdict =
+            self.learner.merge(&mut self.master, &Vec::from_iter(deltas.iter().map(Vec::as_slice)), &mut update);
+        self.workers.iter_mut().for_each(|worker| self.learner.apply(worker, &update));
+        verdict.unwrap()
+    }
+
+    pub fn until_settled(&mut self, interval: Work) -> Verdict {
+        let quotas = vec![interval; self.workers.len()];
+        (0..1_000_000)
+            .map(|_| self.round(&quotas))
+            .find(|&verdict| verdict != Verdict::Learning)
+            .expect("the learner stops")
+    }
+
+    pub fn worker(&self, index: usize) -> &L::Worker {
+        &self.workers[index]
+    }
+
+    pub fn weights(&self) -> Weights {
+        let mut parts = vec![Vec::new(); self.workers.len()];
+        self.workers.iter().zip(&mut parts).for_each(|(worker, part)| self.learner.private_weights(worker, part));
+        self.learner.weights(&self.master, &Vec::from_iter(parts.iter().map(Vec::as_slice)))
+    }
+}
+
+/// Writes down every move made in a world, as state, action and next state.
+pub struct Spy<'w, W> {
+    world: &'w W,
+    moves: Mutex<Vec<(usize, usize, usize)>>,
+    claims_determinism: bool,
+}
+
+impl<'w, W> Spy<'w, W> {
+    /// Claims that moves slip, so that no learner replays one.
+    pub fn on(world: &'w W) -> Self {
+        Self { world, moves: Mutex::default(), claims_determinism: false }
+    }
+
+    pub fn deterministic(self) -> Self {
+        Self { claims_determinism: true, ..self }
+    }
+
+    pub fn moves(&self) -> Vec<(usize, usize, usize)> {
+        self.moves.lock().unwrap().clone()
+    }
+}
+
+impl<W: MoveWorld> MoveWorld for Spy<'_, W> {
+    fn states(&self) -> usize {
+        self.world.states()
+    }
+
+    fn legal(&self, state: u32) -> u8 {
+        self.world.legal(state)
+    }
+
+    fn stepper(&self) -> impl Fn(u32, usize, u32) -> u32 + Copy {
+        |state, action, noise| {
+            assert_eq!(self.legal(state) >> action & 1, 1, "move {action} is illegal in state {state}");
+            let next = self.world.stepper()(state, action, noise);
+            self.moves.lock().unwrap().push((state as usize, action, next as usize));
+            next
+        }
+    }
+
+    fn is_deterministic(&self) -> bool {
+        self.claims_determinism
+    }
+
+    fn fixed_start(&self) -> Option<u32> {
+        self.world.fixed_start()
+    }
+
+    fn restricted_to(&self, _members: &[u32]) -> (Self, Vec<u32>) {
+        unreachable!("no test partitions a spy")
+    }
+}
+
+/// States 0 to 3 and the goal 4, where move 0 is the only one and leads wherever a script says.
+/// Episodes start in the lowest state.
+pub struct Scripted {
+    /// The whole world's number of each state here, terminal ones last.
+    names: Vec<u32>,
+    states: usize,
+    script: Arc<Mutex<VecDeque<(u32, u32)>>>,
+    /// Where a move may cross from one state to another.
+    edges: Vec<(u32, u32)>,
+}
+
+impl Scripted {
+    /// `episodes` are lists of states, in the order in which they will be played.
+    pub fn new(episodes: &[&[u32]]) -> Self {
+        let edges: Vec<_> =
+            episodes.iter().flat_map(|states| states.windows(2)).map(|pair| (pair[0], pair[1])).collect();
+        Self { names: (0..5).collect(), states: 4, script: Arc::new(Mutex::new(edges.clone().into())), edges }
+    }
+
+    fn number_of(&self, name: u32) -> u32 {
+        self.names.iter().position(|&other| other == name).unwrap() as u32
+    }
+}
+
+impl MoveWorld for Scripted {
+    fn states(&self) -> usize {
+        self.states
+    }
+
+    fn legal(&self, _state: u32) -> u8 {
+        1
+    }
+
+    fn stepper(&self) -> impl Fn(u32, usize, u32) -> u32 + Copy {
+        |state, _, _| {
+            let (from, to) = self.script.lock().unwrap().pop_front().expect("the script has another move");
+            assert_eq!(from, self.names[state as usize], "the script is followed");
+            self.number_of(to)
+        }
+    }
+
+    fn is_deterministic(&self) -> bool {
+        true
+    }
+
+    fn fixed_start(&self) -> Option<u32> {
+        self.names[..self.states].iter().min().map(|&lowest| self.number_of(lowest))
+    }
+
+    fn restricted_to(&self, members: &[u32]) -> (Self, Vec<u32>) {
+        let is_exit = |to: &u32| !members.contains(to) && members.iter().any(|&from| self.edges.contains(&(from, *to)));
+        let exits: Vec<u32> = (0..5).filter(is_exit).collect();
+        (
+            Self {
+                names: [members, &exits].concat(),
+                states: members.len(),
+                script: Arc::clone(&self.script),
+                edges: Vec::new(),
+            },
+            exits,
+        )
+    }
+}
+
+/// Property tests that try the same cases every time.
+pub fn seeded(cases: u32) -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config { cases, rng_seed, failure_persistence: None, ..Default::default() }
+}

@@ -1,0 +1,14 @@
+//! Tests of the command and the public library, in one binary.
+
+mod bad_input;
+mod experiments;
+mod job_logs;
+mod jobs;
+mod maps;
+mod mazes;
+#[cfg(feature = "mpi")]
+mod mpi;
+mod real_data;
+mod runs;
+mod simulator;
+mod support;

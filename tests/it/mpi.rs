@@ -1,0 +1,226 @@
+//! Real launches. `DIVIDEND_MPIRUN` names the launcher if it is not `mpirun`.
+
+use std::process::Command;
+
+use dividend::engine::{Cluster, Engine, Learner, Rng, Team, Verdict, Weights, Work};
+
+use crate::support::{BINARY, LEARNERS, Sandbox, assert_fails, finish, json_of, signal, start};
+
+fn launcher() -> String {
+    std::env::var("DIVIDEND_MPIRUN").unwrap_or_else(|_| "mpirun".to_owned())
+}
+
+fn launch(sandbox: &Sandbox, ranks: usize) -> Command {
+    let mut command = sandbox.program(launcher());
+    command.args(["-n", &ranks.to_string()]).envs([
+        ("OMPI_ALLOW_RUN_AS_ROOT", "1"),
+        ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"),
+        ("OMPI_MCA_rmaps_base_oversubscribe", "1"),
+        ("PRTE_MCA_rmaps_default_mapping_policy", ":oversubscribe"),
+        ("OMPI_MCA_odls_base_sigkill_timeout", "0"),
+        ("OMPI_MCA_btl", "^tcp,openib"),
+        ("OMPI_MCA_oob_tcp_if_include", "lo"),
+        ("UCX_TLS", "self,sm"),
+    ]);
+    command
+}
+
+fn mpirun(sandbox: &Sandbox, ranks: usize, arguments: &str) -> Command {
+    let mut command = launch(sandbox, ranks);
+    command.arg(BINARY).args(arguments.split_whitespace());
+    command
+}
+
+/// The process of a rank that descends from `launcher`.
+fn process_of_rank(launcher: u32, rank: usize) -> Option<u32> {
+    let read = |process: u32, file: &str| {
+        String::from_utf8_lossy(&std::fs::read(format!("/proc/{process}/{file}")).unwrap_or_default()).into_owned()
+    };
+    let parent = |&process: &u32| read(process, "stat").rsplit(") ").next()?.split(' ').nth(1)?.parse().ok();
+    let has_rank = |process| {
+        read(process, "environ")
+            .split('\0')
+            .any(|entry| entry == format!("OMPI_COMM_WORLD_RANK={rank}") || entry == format!("PMI_RANK={rank}"))
+    };
+    let mut processes =
+        std::fs::read_dir("/proc").unwrap().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+    processes.find(|&process| {
+        std::iter::successors(Some(process), parent).any(|ancestor| ancestor == launcher) && has_rank(process)
+    })
+}
+
+#[test]
+fn every_learner_gives_one_model_on_threads_and_on_2_3_and_16_ranks() {
+    for learner in LEARNERS {
+        let (sandbox, train) = (Sandbox::new(), format!("train {learner} --workers 15"));
+        let on_threads = sandbox.json(&train);
+        for (ranks, threads) in [(2, 2), (3, 1), (16, 1)] {
+            let on_ranks = json_of(&mut mpirun(&sandbox, ranks, &format!("{train} --threads {threads} --json")));
+            assert_eq!((&on_ranks["ranks"], &on_ranks["threads"]), (&ranks.into(), &threads.into()));
+            for key in ["model_digest", "steps", "bytes_up", "bytes_down"] {
+                assert_eq!(on_ranks[key], on_threads[key], "{key} of {learner} on {ranks} ranks");
+            }
+        }
+    }
+}
+
+#[test]
+fn ranks_divide_the_cores_and_only_the_master_prints() {
+    let cores = std::thread::available_parallelism().unwrap().get();
+    let output = finish(&mut mpirun(&Sandbox::new(), cores + 1, "train maze --size 21"));
+    let stdout = String::from_utf8(output.stdout).unwrap();
+    assert!(stdout.starts_with(&format!("{0} ranks × 1 thread, {0} workers", cores + 1)), "{stdout}");
+    assert!(stdout.matches("model_digest").count() == 1 && !stdout.contains('\u{1b}'), "{stdout}");
+}
+
+#[test]
+fn bad_input_gets_one_message_and_status_2() {
+    let sandbox = crate::bad_input::sandbox();
+    for (arguments, message) in &crate::bad_input::CASES[..6] {
+        assert_fails(&mut mpirun(&sandbox, 3, arguments), 2, message);
+    }
+    assert_fails(&mut mpirun(&sandbox, 3, "train jobs --alpha 1000"), 1, "diverged");
+}
+
+#[test]
+fn a_killed_rank_ends_the_job_and_another_layout_resumes_it() {
+    let layout = |sandbox: &Sandbox, arguments: &str, sitting: usize| mpirun(sandbox, 2 + sitting % 3, arguments);
+    crate::runs::kill_and_resume(50, layout, |launcher, sitting| process_of_rank(launcher, sitting % 2));
+}
+
+#[test]
+fn a_signal_to_every_rank_ends_the_job_with_a_checkpoint() {
+    let sandbox = Sandbox::new();
+    let child =
+        start(&mut mpirun(&sandbox, 3, "train maze --algo ps-v4 --steps 1e15 --out run --json"), &sandbox.path("run"));
+    [2, 1, 0].into_iter().for_each(|rank| signal("TERM", process_of_rank(child.id(), rank).unwrap()));
+    let stopped: serde_json::Value = serde_json::from_slice(&child.wait_with_output().unwrap().stdout).unwrap();
+    assert_eq!(sandbox.json("resume run --time-limit 0s")["model_digest"], stopped["model_digest"]);
+}
+
+#[test]
+fn an_experiment_runs_inside_one_launch() {
+    let sandbox = Sandbox::new();
+    sandbox.write("e.toml", crate::experiments::SMALL);
+    json_of(&mut mpirun(&sandbox, 3, "experiment e.toml --out ranks --json"));
+    sandbox.json("experiment e.toml --out threads");
+    let digests = |out: &str| crate::experiments::column(&sandbox, &format!("{out}/runs.csv"), "model_digest");
+    assert_eq!(digests("ranks"), digests("threads"));
+}
+
+#[test]
+fn sixteen_ranks_on_four_hosts_need_no_shared_disk() {
+    for train in [
+        "train maze --map map.txt --algo ps-v4 --workers 15 --episodes 3000",
+        "train jobs --trace log.csv --workers 15 --steps 50000 --interval-steps 1000",
+    ] {
+        let sandbox = Sandbox::new();
+        sandbox.write("map.txt", format!("{}\n", ".".repeat(60)).repeat(60));
+        let mut command = sandbox.program(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/on-test-hosts"));
+        let output = finish(
+            command
+                .env("DIVIDEND_MPIRUN", launcher())
+                .arg(BINARY)
+                .args(train.split(' '))
+                .args(["--out", "run", "--json"]),
+        );
+        let stderr = String::from_utf8_lossy(&output.stderr);
+        if output.status.code() == Some(77) {
+            return crate::support::skip(stderr.trim());
+        }
+        let on_hosts: serde_json::Value = serde_json::from_slice(&output.stdout).expect(&stderr);
+        assert_eq!((&on_hosts["ranks"], &on_hosts["model_digest"]), (&16.into(), &sandbox.json(train)["model_digest"]));
+        assert_eq!(sandbox.json("resume run")["model_digest"], on_hosts["model_digest"]);
+    }
+}
+
+/// Each worker holds, and sends, more than fits one chunk. Worker `panics` does so when it learns.
+struct Bulky {
+    panics: usize,
+}
+
+const BULK: usize = 20_000_000;
+
+impl Learner for Bulky {
+    type Master = ();
+    type Worker = (usize, Vec<u8>);
+
+    fn master(&self) {}
+
+    fn worker(&self, index: usize, _rng: Rng) -> Self::Worker {
+        (index, (0..BULK).map(|place| (place / 7 + index) as u8).collect())
+    }
+
+    fn learn(&self, worker: &mut Self::Worker, quota: Work) -> dividend::Result<Work> {
+        assert_ne!(worker.0, self.panics, "a bug in one worker");
+        Ok(quota)
+    }
+
+    fn delta(&self, worker: &mut Self::Worker, delta: &mut Vec<u8>) {
+        delta.extend_from_slice(&worker.1);
+    }
+
+    fn merge(&self, _master: &mut (), deltas: &[&[u8]], update: &mut Vec<u8>) -> dividend::Result<Verdict> {
+        assert!(
+            deltas
+                .iter()
+                .enumerate()
+                .all(|(index, delta)| *delta == self.worker(index, dividend::engine::stream(0, "", 0)).1)
+        );
+        update.extend_from_slice(deltas[0]);
+        Ok(Verdict::Learning)
+    }
+
+    fn apply(&self, worker: &mut Self::Worker, update: &[u8]) {
+        assert!(
+            update.len() == BULK
+                && update.iter().zip(&worker.1).all(|(first, own)| first.wrapping_add(worker.0 as u8) == *own)
+        );
+    }
+
+    fn weights(&self, _master: &(), _private: &[&[u8]]) -> Weights {
+        Weights::default()
+    }
+}
+
+#[test]
+#[ignore = "the next test starts it on every rank"]
+fn rank_of_a_bulky_job() {
+    let panics = std::env::var("WORKER_THAT_PANICS").map_or(usize::MAX, |worker| worker.parse().unwrap());
+    let cluster = Cluster::join().unwrap();
+    let mut engine = Engine::new(&cluster, Bulky { panics }, Team { workers: 6, seed: 0, threads: Some(2) }).unwrap();
+    if !cluster.is_master() {
+        return engine.serve().unwrap();
+    }
+    let mut saved = std::collections::VecDeque::new();
+    engine.round(Work::steps(1), Work::UNLIMITED).unwrap();
+    engine
+        .save(|state| {
+            saved.push_back(state.to_vec());
+            Ok(())
+        })
+        .unwrap();
+    engine.restore(*engine.totals(), || Ok(saved.pop_front().unwrap())).unwrap();
+    engine.round(Work::steps(1), Work::UNLIMITED).unwrap();
+    println!("sent {} bytes", engine.totals().bytes_up);
+}
+
+#[test]
+fn large_states_travel_whole_and_a_panic_on_any_rank_ends_the_job() {
+    let job = |panics: usize| {
+        let mut command = launch(&Sandbox::new(), 3);
+        command.current_dir("/").env("WORKER_THAT_PANICS", panics.to_string()).arg(std::env::current_exe().unwrap());
+        finish(command.args(["--exact", "mpi::rank_of_a_bulky_job", "--ignored", "--nocapture"]))
+    };
+    let sound = job(99);
+    assert!(
+        sound.status.success() && String::from_utf8_lossy(&sound.stdout).contains(&format!("sent {} bytes", 12 * BULK)),
+        "{sound:?}"
+    );
+    // The first thread of another rank, its second thread, and the master.
+    for worker in [0, 4, 2] {
+        let output = job(worker);
+        assert_eq!(output.status.code(), Some(1), "{output:?}");
+        assert!(String::from_utf8_lossy(&output.stderr).contains("a bug in one worker"), "{output:?}");
+    }
+}

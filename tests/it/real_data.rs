@@ -1,0 +1,103 @@
+//! Public maps and logs, from the folder that `DIVIDEND_DATA` names. See docs/data.md.
+
+use std::path::PathBuf;
+
+use crate::support::{Sandbox, metric, skip};
+
+/// A sandbox in which `data` is that folder.
+fn with_data() -> Option<Sandbox> {
+    let Some(data) = std::env::var_os("DIVIDEND_DATA").map(PathBuf::from) else {
+        skip("set DIVIDEND_DATA to test on real data");
+        return None;
+    };
+    let sandbox = Sandbox::new();
+    std::os::unix::fs::symlink(data.canonicalize().unwrap(), sandbox.path("data")).unwrap();
+    Some(sandbox)
+}
+
+#[test]
+fn every_map_is_solved_by_best_and_no_variant_hangs() {
+    let Some(sandbox) = with_data() else { return };
+    for folder in ["data/maps", "data/micromouse"] {
+        let names = std::fs::read_dir(sandbox.path(folder))
+            .unwrap()
+            .map(|entry| entry.unwrap().file_name().into_string().unwrap());
+        for map in names.filter(|name| !name.ends_with(".scen")).map(|name| format!("{folder}/{name}")) {
+            let best = sandbox.json(&format!("train maze --map {map}"));
+            assert_eq!((metric(&best, "success_rate"), metric(&best, "path_stretch")), (1.0, 1.0), "{map}");
+            for variant in 1..=5 {
+                assert_eq!(
+                    sandbox.json(&format!(
+                        "train maze --map {map} --algo ps-v{variant} --workers 15 --episodes 150 --step-cap 50000"
+                    ))["episodes"],
+                    150
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn paths_have_the_published_lengths() {
+    let Some(sandbox) = with_data() else { return };
+    for (name, bottom, length) in [
+        ("alljapan-001-1980", 15, 29.0),
+        ("apec2018", 15, 86.0),
+        ("japan2016hef", 31, 132.0),
+        ("uk2021-haz-half", 31, 33.0),
+    ] {
+        sandbox.json(&format!("train maze --map data/micromouse/{name}.txt --out {name}"));
+        assert_eq!(metric(&sandbox.json(&format!("eval {name} --from 0,{bottom}")), "path_length"), length, "{name}");
+    }
+    for (map, scenarios) in
+        [("maze-128-128-1.map", "maze-128-128-1-even-1.scen"), ("maze512-1-0.map", "maze512-1-0.map.scen")]
+    {
+        let scenarios = sandbox.text(&format!("data/maps/{scenarios}"));
+        for row in scenarios.lines().skip(1).step_by(scenarios.lines().count() / 8) {
+            let [.., from_x, from_y, goal_x, goal_y, length] = Vec::from_iter(row.split('\t'))[..] else {
+                panic!("{row}")
+            };
+            let trained = sandbox.json(&format!("train maze --map data/maps/{map} --goal {goal_x},{goal_y}"));
+            let path = sandbox.json(&format!("eval {} --from {from_x},{from_y}", trained["out"].as_str().unwrap()));
+            assert_eq!(metric(&path, "path_length"), length.parse::<f64>().unwrap(), "{row}");
+        }
+    }
+}
+
+#[test]
+fn sixteen_workers_of_best_need_at_most_twice_the_steps_of_one() {
+    let Some(sandbox) = with_data() else { return };
+    let steps = |workers, seed| {
+        sandbox.json(&format!("train maze --map data/maps/maze512-1-0.map --workers {workers} --seed {seed}"))["steps"]
+            .as_u64()
+            .unwrap()
+    };
+    let [one, sixteen] = [1, 16].map(|workers| (0..5).map(|seed| steps(workers, seed)).sum::<u64>());
+    assert!(sixteen <= 2 * one, "{sixteen} {one}");
+}
+
+#[test]
+fn every_row_of_the_logs_is_used_or_counted() {
+    let Some(sandbox) = with_data() else { return };
+    let columns = "jobid|jobidraw|cluster|partition|qos|account|group|gid|user|uid|submit|eligible|start|end|elapsed|exitcode|state|nnodes|ncpus|reqcpus|reqmem|reqtres|alloctres|timelimit|nodelist|jobname";
+    sandbox.write("headed.sacct", format!("{columns}\n{}", sandbox.text("data/jobs/xdmod-phillips.sacct")));
+    sandbox.fails("train jobs --trace data/jobs/xdmod-phillips.sacct", 2, "needs its header");
+    let logs = [
+        ("data/jobs/NASA-iPSC-1993-3.1-cln.swf.gz", 18_239),
+        ("data/jobs/KTH-SP2-1996.swf", 28_489),
+        ("data/jobs/LCG.swf.gz", 188_041),
+        ("data/jobs/slurm2sql-test-data1.sacct", 5),
+        ("headed.sacct", 4285),
+    ];
+    for (file, rows) in logs {
+        let log = dividend::env::jobs::Log::parse(
+            &dividend::input::read_text(&sandbox.path(file), 100).unwrap(),
+            file.as_ref(),
+        )
+        .unwrap();
+        let skipped = log.skipped().map_or(0, |note| note.split(' ').nth(1).unwrap().parse().unwrap());
+        assert_eq!(log.jobs().len() + skipped, rows, "{file}");
+        let trained = sandbox.json(&format!("train jobs --trace {file} --steps 100000 --eval-episodes 1"));
+        assert_eq!(metric(&trained, "completed") as usize, log.jobs().len() - log.jobs().len() * 7 / 10, "{file}");
+    }
+}

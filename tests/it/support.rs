@@ -1,0 +1,136 @@
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Output, Stdio};
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+
+pub const BINARY: &str = env!("CARGO_BIN_EXE_dividend");
+
+/// One small run of every learner, long enough for several rounds.
+pub const LEARNERS: [&str; 11] = [
+    "maze --size 41 --algo ps-v1 --interval 20 --episodes 6000",
+    "maze --size 41 --algo ps-v2 --interval 20 --episodes 6000",
+    "maze --size 41 --algo ps-v3 --interval-steps 9999 --steps 3000000",
+    "maze --size 41 --algo ps-v4 --interval-steps 20001 --steps 3000000",
+    "maze --size 41 --algo ps-v5 --interval 20 --episodes 3000",
+    "maze --size 41 --algo ps-best",
+    "maze --size 21 --algo q-learning --slip 0.2 --interval-steps 999 --steps 300000",
+    "maze --size 21 --algo sarsa --slip 0.2 --interval-steps 999 --steps 300000",
+    "jobs --algo sarsa --interval-steps 5000 --steps 900000 --uptime 2h --eval-episodes 1",
+    "jobs --algo sarsa-paper --interval-steps 5000 --steps 900000 --eval-episodes 1",
+    "jobs --trace log.csv --interval-steps 500 --steps 90000 --eval-episodes 1",
+];
+
+/// An empty folder that commands run in.
+pub struct Sandbox(tempfile::TempDir);
+
+impl Sandbox {
+    pub fn new() -> Self {
+        let sandbox = Self(tempfile::tempdir().unwrap());
+        sandbox.write("log.csv", heavy_tailed_log(3000));
+        sandbox
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        std::fs::write(self.path(name), content).unwrap();
+    }
+
+    pub fn bytes(&self, name: &str) -> Vec<u8> {
+        std::fs::read(self.path(name)).unwrap()
+    }
+
+    pub fn text(&self, name: &str) -> String {
+        String::from_utf8(self.bytes(name)).unwrap()
+    }
+
+    pub fn program(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.current_dir(self.0.path()).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+    }
+
+    pub fn command(&self, arguments: &str) -> Command {
+        let mut command = self.program(BINARY);
+        command.args(arguments.split_whitespace());
+        command
+    }
+
+    pub fn json(&self, arguments: &str) -> Value {
+        json_of(&mut self.command(&format!("{arguments} --json")))
+    }
+
+    /// Checks that the command ends with `status` and one error that holds `message`.
+    pub fn fails(&self, arguments: &str, status: i32, message: &str) {
+        assert_fails(&mut self.command(arguments), status, message);
+    }
+}
+
+/// Waits until `is_ready`. The limit only turns a hang into a failure.
+pub fn wait_for(what: &str, mut is_ready: impl FnMut() -> bool) {
+    let began = Instant::now();
+    while !is_ready() {
+        assert!(began.elapsed() < Duration::from_secs(120), "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(2));
+    }
+}
+
+pub fn finish(command: &mut Command) -> Output {
+    let mut guarded = assert_cmd::Command::from_std(std::mem::replace(command, Command::new("")));
+    guarded.timeout(Duration::from_secs(300)).output().unwrap()
+}
+
+pub fn json_of(command: &mut Command) -> Value {
+    let (described, output) = (format!("{command:?}"), finish(command));
+    assert!(output.status.success(), "{described}: {}", String::from_utf8_lossy(&output.stderr));
+    serde_json::from_slice(&output.stdout).unwrap()
+}
+
+pub fn assert_fails(command: &mut Command, status: i32, message: &str) {
+    let (described, output) = (format!("{command:?}"), finish(command));
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    assert_eq!(output.status.code(), Some(status), "{described}: {stderr}");
+    assert!(stderr.contains(message) && stderr.matches("error: ").count() == 1, "{described}: {stderr}");
+}
+
+pub fn signal(name: &str, process: u32) {
+    Command::new("sh").args(["-c", &format!("kill -{name} {process}")]).stderr(Stdio::null()).status().unwrap();
+}
+
+/// Starts a run, and returns once it has logged that its rounds begin.
+pub fn start(command: &mut Command, run: &Path) -> Child {
+    let sittings =
+        || std::fs::read_to_string(run.join("history.log")).unwrap_or_default().matches("from round").count();
+    let (before, child) = (sittings(), command.spawn().unwrap());
+    wait_for("the run to begin", || sittings() > before);
+    child
+}
+
+pub fn metric(result: &Value, name: &str) -> f64 {
+    result["metrics"][name].as_f64().unwrap_or_else(|| panic!("no {name} in {result}"))
+}
+
+/// Property tests that try the same cases every time.
+pub fn seeded(cases: u32) -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config { cases, rng_seed, failure_persistence: None, ..Default::default() }
+}
+
+/// Jobs of 1 to 64 processors that run from ten seconds to several hours.
+fn heavy_tailed_log(jobs: usize) -> String {
+    use rand::RngExt;
+    let (mut rng, mut now) = (dividend::engine::stream(0, "log", 0), 0);
+    let rows = (0..jobs).map(|_| {
+        now += rng.random_range(0..600);
+        format!("{now},{},{}\n", 10 << rng.random_range(0..11), 1 << rng.random_range(0..7))
+    });
+    std::iter::once("submit,runtime,cpus\n".to_owned()).chain(rows).collect()
+}
+
+/// Says why a test does nothing, past the test runner's capture of output.
+pub fn skip(reason: &str) {
+    std::io::Write::write_all(&mut std::io::stderr(), format!("SKIPPED: {reason}\n").as_bytes()).unwrap();
+}
