@@ -16,6 +16,7 @@ pub(crate) struct Table<'a> {
     /// In lower case, letters and digits only.
     names: Vec<String>,
     separator: u8,
+    has_decimal_commas: bool,
     /// From the header on.
     text: &'a str,
 }
@@ -45,11 +46,43 @@ impl<'a> Table<'a> {
                 let header = reader(line, separator).into_records().next()?.ok()?;
                 let plain =
                     |name: &str| name.chars().filter(char::is_ascii_alphanumeric).collect::<String>().to_lowercase();
-                Some(Self { path, header_line, names: header.iter().map(plain).collect(), separator, text })
+                Some(Self {
+                    path,
+                    header_line,
+                    names: header.iter().map(plain).collect(),
+                    separator,
+                    has_decimal_commas: false,
+                    text,
+                })
             })
         });
         let matches = |table: &Self| table.names.iter().filter(|name| known.contains(&name.as_str())).count();
-        candidates.filter(|table| matches(table) > 0).min_by_key(|table| std::cmp::Reverse(matches(table)))
+        let table =
+            candidates.filter(|table| matches(table) > 0).min_by_key(|table| std::cmp::Reverse(matches(table)))?;
+        let is_decimal_comma =
+            |bytes: &[u8]| bytes[1] == b',' && bytes[0].is_ascii_digit() && bytes[2].is_ascii_digit();
+        Some(Self {
+            has_decimal_commas: table.separator == b';' && table.text.as_bytes().windows(3).any(is_decimal_comma),
+            ..table
+        })
+    }
+
+    /// Rewrites a number that has a decimal comma or groups of three digits.
+    fn plain_number(&self, text: &str) -> Option<String> {
+        let (point, mark) = if self.has_decimal_commas { (',', '.') } else { ('.', ',') };
+        let (whole, fraction) =
+            text.split_once(point).map_or((text, None), |(whole, fraction)| (whole, Some(fraction)));
+        // Between tabs, 1,500 could be either.
+        let is_mark = |letter| {
+            letter == mark && (self.separator != b'\t' || fraction.is_some())
+                || [' ', '\u{a0}', '\u{202f}', '\''].contains(&letter)
+        };
+        let mut later_groups = whole.split(is_mark).skip(1).peekable();
+        let needs_rewriting = later_groups.peek().is_some() || (self.has_decimal_commas && fraction.is_some());
+        let is_number = needs_rewriting
+            && later_groups.all(|group| group.len() == 3 && group.bytes().all(|byte| byte.is_ascii_digit()));
+        is_number
+            .then(|| whole.replace(is_mark, "") + &fraction.map_or_else(String::new, |fraction| format!(".{fraction}")))
     }
 
     /// The place of the first of `names` that is a column.
@@ -125,8 +158,7 @@ impl Row<'_> {
         if UNKNOWN.iter().any(|unknown| text.eq_ignore_ascii_case(unknown)) {
             return Ok(None);
         }
-        let has_decimal_comma = self.table.separator == b';' && text.contains(',') && !text.contains(' ');
-        let plain = if has_decimal_comma { Cow::Owned(text.replace(',', ".")) } else { Cow::Borrowed(text) };
+        let plain = self.table.plain_number(text).map_or(Cow::Borrowed(text), Cow::Owned);
         let fault = || self.fault(format!("{text:.40?} in column `{}` is not {what}", self.table.names[column]));
         parse(&plain).map(Some).ok_or_else(fault)
     }

@@ -65,7 +65,7 @@ impl Sample {
     }
 }
 
-pub(super) trait Problem {
+pub(super) trait Problem: Sync {
     /// A few words for the first line of output.
     fn describe(&self) -> String;
 

@@ -49,7 +49,7 @@ pub struct Summary {
     pub threads: usize,
     /// All rounds, from every sitting.
     pub totals: Totals,
-    /// Time spent writing checkpoints in this sitting.
+    /// Time spent writing checkpoints, with the policy and the curve that go with each, in this sitting.
     pub checkpoint_seconds: f64,
     /// A hash of the learned weights.
     pub model_digest: String,

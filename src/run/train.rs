@@ -33,9 +33,18 @@ impl Training<'_> {
         let stopped = self.learn(driver, &mut checkpointing)?;
         let weights = self.engine.weights()?;
         let (model_digest, policy) = (weights.digest(), self.problem.complete(weights));
-        checkpointing += self.save(&policy)?;
-
-        let metrics = self.problem.evaluate(Policy::Learned(&policy), self.plan.sample)?;
+        let (problem, sample, is_kept) = (self.problem, self.plan.sample, self.folder.is_some());
+        let judge = || -> Result<_> {
+            let picture = is_kept.then(|| problem.draw(&[(&algo, Policy::Learned(&policy))], sample));
+            Ok((problem.evaluate(Policy::Learned(&policy), sample)?, picture.transpose()?))
+        };
+        // Saving mostly waits for the disk, so the policy is judged meanwhile.
+        let (saved, judged) = std::thread::scope(|scope| {
+            let judged = scope.spawn(judge);
+            (self.save(&policy), judged.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        });
+        checkpointing += saved?;
+        let (metrics, picture) = judged?;
         let mut curve = self.header.curve.clone();
         // Not in the checkpoint: a run that is resumed must get the rows of one that was never stopped.
         if curve.last().is_none_or(|last| last.totals.rounds < self.header.totals.rounds) {
@@ -56,14 +65,13 @@ impl Training<'_> {
             curve,
         };
         drop(self.engine);
-        if let Some(folder) = &self.folder {
+        if let (Some(folder), Some(picture)) = (&self.folder, picture) {
             let mut config = self.header.config;
             if matches!(stopped, Stop::TimeLimit | Stop::Interrupted) {
                 config = with_rounds(&config, summary.totals.rounds);
             }
             folder.write(CONFIG, &config)?;
             folder.write(METRICS, curve_table(&summary.curve).to_csv())?;
-            let picture = self.problem.draw(&[(&summary.algo, Policy::Learned(&policy))], self.plan.sample)?;
             folder.write(self.kind.picture, &picture.bytes)?;
             folder
                 .write(REPORT, evaluate::page(folder.path(), summary.to_table(), &summary.curve, &picture, &config))?;

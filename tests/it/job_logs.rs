@@ -34,6 +34,8 @@ fn every_format_and_spelling_gives_the_same_jobs() {
         &SACCT.replace('\n', "|\n"),
         &SACCT.replace("512Mc", "2147484160Mn"),
         &CSV.replace(',', "\t").to_uppercase(),
+        &CSV.replace("3600,7200", "\"3,600\",7\u{a0}200.0"),
+        &CSV.replace(',', ";").replace("3600;7200", "3.600;7.200,0"),
         "Jobs of March\n\nSubmit Time;Run Time (s);CPUs;Memory;Limit\n3600,0;7200;8;NA;\n;;;;\n0,0;90,0;2;1024M;0:10:00\n",
         "\"cpus\",\"start\",\"end\",\"submit\",mem,limit\n2,5,95,13/01/2024 23:30,1 GiB,600\n8,9,7209,14/01/2024 00:30,0,-1\n",
         "submit,runtime,cpus,mem,limit\n1/12/2024 11:30 PM,90,2,1,600\n1/13/2024 12:30 AM,7200,8,,\n",
@@ -75,6 +77,11 @@ fn faults_are_named_with_their_line() {
             "submit,runtime,cpus\n01/02/2024,5,1\n02/02/2024,5,1\n",
             "log:2: \"01/02/2024\" may have the day or the month first",
         ),
+        (
+            "submit,runtime,cpus\n45301.25,5,1\n45302,5,1\n",
+            "log:1: the submit times look like a spreadsheet's day numbers",
+        ),
+        ("submit\truntime\tcpus\n0\t1,500\t1\n", "log:2: \"1,500\" in column"),
         ("submit,runtime,cpus\n", "log:1: the log has no usable jobs"),
         ("; only a comment\n", "log:1: the log has no usable jobs"),
     ];

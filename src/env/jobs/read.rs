@@ -247,5 +247,12 @@ fn read_rows(
         );
         Ok(())
     })?;
+    // A spreadsheet shows the dates from 2000 to 2060 as these numbers of days.
+    let is_like_days = log.jobs.iter().all(|job| (36_526.0..58_440.0).contains(&job.submit));
+    if is_like_days && log.jobs.iter().any(|job| job.submit.fract() != 0.0) {
+        return Err(table.fault(
+            "the submit times look like a spreadsheet's day numbers: save them as dates, or as seconds from 0",
+        ));
+    }
     log.finish(path, table.header_line)
 }

@@ -132,10 +132,23 @@ pub struct Worker {
     lanes: Vec<Lane>,
     turn: usize,
     steps_made: StepsMade,
-    #[serde(with = "packed")]
+    #[serde(with = "recency_only")]
     known: Vec<Known>,
     #[serde(skip)]
     changed: Marks,
+}
+
+/// Between rounds, the rest of what a worker knows is the master's.
+mod recency_only {
+    use super::{Known, Zeroable, packed};
+
+    pub fn serialize<S: serde::Serializer>(known: &[Known], serializer: S) -> Result<S::Ok, S::Error> {
+        packed::serialize(&Vec::from_iter(known.iter().map(|known| known.recency)), serializer)
+    }
+
+    pub fn deserialize<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Vec<Known>, D::Error> {
+        Ok(packed::deserialize(deserializer)?.into_iter().map(|recency| Known { recency, ..Known::zeroed() }).collect())
+    }
 }
 
 impl Lane {
@@ -327,7 +340,10 @@ impl<W: MoveWorld> Learner for BestCredit<'_, W> {
         Weights::default().with("action", &[actions.len()], &actions).with("steps_to_goal", &[lengths.len()], &lengths)
     }
 
-    fn reattach(&self, worker: &mut Worker, _master: &Master) {
+    fn reattach(&self, worker: &mut Worker, master: &Master) {
+        for ((state, known), &merged) in (0..).zip(&mut worker.known).zip(&master.known) {
+            *known = Known { legal: self.world.legal(state), recency: known.recency, ..merged };
+        }
         worker.changed = Marks::new(worker.known.len());
     }
 }

@@ -1,7 +1,7 @@
 //! `train maze`.
 
-use std::cell::OnceCell;
 use std::path::PathBuf;
+use std::sync::OnceLock;
 
 use super::td::{self, ALPHA, EPSILON, GAMMA, LAMBDA, TRACES};
 use crate::engine::{Weights, Work};
@@ -72,7 +72,7 @@ struct MazeProblem {
     maze: Maze,
     name: String,
     /// Each state's region, if the learner has regions.
-    regions: OnceCell<Vec<u32>>,
+    regions: OnceLock<Vec<u32>>,
 }
 
 fn load(config: &mut Config, inputs: &mut Inputs) -> Result<Box<dyn Problem>> {
@@ -105,7 +105,7 @@ fn load(config: &mut Config, inputs: &mut Inputs) -> Result<Box<dyn Problem>> {
     if let Some(start) = config.get(&FROM)? {
         maze = maze.with_start(start).map_err(|cause| config.fault(&FROM, cause))?;
     }
-    Ok(Box::new(MazeProblem { maze, name, regions: OnceCell::new() }))
+    Ok(Box::new(MazeProblem { maze, name, regions: OnceLock::new() }))
 }
 
 impl MazeProblem {
