@@ -6,6 +6,10 @@ use criterion::{Criterion, Throughput, criterion_group, criterion_main};
 use dividend::engine::{Cluster, Engine, Learner, Team, Work, stream};
 use dividend::env::jobs::{Heuristic, Log, Resource, Scenario, Span, play};
 use dividend::env::maze::{Layout, Maze};
+use dividend::env::vms::{self, Episode, Flat, Host, Hosts, Placer, Reward, Rules, Size, Trace};
+use dividend::learn::deep::{self, Deep, Dqn, Sac, Sampling};
+use dividend::learn::net::Net;
+use dividend::learn::placement::{self, Evolution, Scorer};
 use dividend::learn::profit_sharing::{BestCredit, BorderValue, Partitioned, Settings, Shared};
 use dividend::learn::sarsa::{Parallel, paper, scorer};
 use dividend::learn::tabular::{QLearning, SarsaLambda, Tabular};
@@ -81,9 +85,56 @@ fn jobs(criterion: &mut Criterion) {
     group.bench_function("read-swf", |bencher| bencher.iter(|| Log::parse(&swf, "bench".as_ref()).unwrap()));
 }
 
+fn vms(criterion: &mut Criterion) {
+    let scenario = |count| {
+        let hosts = Hosts::new(
+            &Vec::from_iter((0..count).map(|index| Host::paper(index, vec![Size::new(50.0, 160.0); 2]))),
+            false,
+        );
+        let trace = Trace::generated(&hosts);
+        vms::Scenario::new(hosts, trace, Rules { split_above: 32.0, min_cpu: 1.0, releases: true }).unwrap()
+    };
+    let (small, large, cluster) = (scenario(5), scenario(1000), Cluster::local());
+    let settings =
+        placement::Settings { alpha: 0.03, noise: 0.1, energy_weight: 0.0, instructions: Instructions::Detected };
+    let mut engine =
+        Engine::new(&cluster, Evolution::new(&small, settings, 0), Team { workers: 1, seed: 0, threads: Some(1) })
+            .unwrap();
+    (0..20).for_each(|_| _ = engine.round(Work::steps(1 << 17), Work::UNLIMITED).unwrap());
+    let net = Net::from_weights(&engine.weights().unwrap()).unwrap();
+
+    let mut group = criterion.benchmark_group("vms");
+    for (scenario, is_learned) in [(&small, false), (&large, false), (&small, true), (&large, true)] {
+        let episode = |start| {
+            let mut placer: Box<dyn Placer> = if is_learned {
+                Box::new(Scorer::new(net.clone()).unwrap())
+            } else {
+                Box::new(vms::Heuristic::FirstFit)
+            };
+            let mut episode = Episode::new(scenario, start..scenario.requests());
+            episode.play(scenario, &mut *placer, |_| ());
+            episode.joules().len() as u64
+        };
+        // Many different episodes, so that the branch predictor cannot learn them.
+        let starts = scenario.evaluation_starts(1000 / scenario.hosts().count());
+        let episodes = || starts.iter().copied().map(episode).sum::<u64>();
+        group.throughput(Throughput::Elements(episodes()));
+        let name = format!("{}/{}", if is_learned { "learned" } else { "first-fit" }, scenario.hosts().count());
+        group.bench_function(name, |bencher| bencher.iter(episodes));
+    }
+    group.finish();
+
+    let (flat, settings) = (
+        || Flat { scenario: &small, reward: Reward::Adaptive },
+        || deep::Settings { update_every: 1, ..Default::default() },
+    );
+    rounds(criterion, "sac-update", Deep::new(flat(), settings(), 0, Sac::with(Sampling::UNIFORM)), 1, 1);
+    rounds(criterion, "dqn-update", Deep::new(flat(), settings(), 0, Dqn::new), 1, 1);
+}
+
 criterion_group! {
     name = benches;
     config = Criterion::default().sample_size(20).warm_up_time(std::time::Duration::from_secs(1)).measurement_time(std::time::Duration::from_secs(2));
-    targets = profit_sharing, temporal_difference, jobs
+    targets = profit_sharing, temporal_difference, jobs, vms
 }
 criterion_main!(benches);

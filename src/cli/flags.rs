@@ -105,8 +105,11 @@ fn compare(command: Command, kind: &Kind) -> Command {
 }
 
 fn flags<'a>(keys: impl IntoIterator<Item = &'a Key>, heading: &'static str) -> Vec<Arg> {
-    let flag = |key: &Key| {
-        Arg::new(key.name).long(key.name).value_name(key.placeholder).help(key.help).allow_negative_numbers(true)
+    let flag = |key: &Key| match Arg::new(key.name).long(key.name).help(key.help) {
+        flag if key.form == Form::Switch => {
+            flag.value_name("BOOL").num_args(0..=1).require_equals(true).default_missing_value("true")
+        }
+        flag => flag.value_name(key.placeholder).allow_negative_numbers(true),
     };
     keys.into_iter().filter(|key| key.form != Form::Tables).map(|key| flag(key).help_heading(heading)).collect()
 }

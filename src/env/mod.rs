@@ -2,6 +2,10 @@
 
 pub mod jobs;
 pub mod maze;
+mod mdp;
+pub mod vms;
+
+pub use mdp::{Mdp, Sight, Transition};
 
 use crate::engine::Rng;
 

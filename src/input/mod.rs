@@ -1,6 +1,7 @@
 //! The shared front end of every file reader.
 
 mod table;
+mod tally;
 pub(crate) mod time;
 
 use std::collections::BTreeMap;
@@ -15,6 +16,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{Error, Result};
 pub(crate) use table::{Row, Table};
+pub(crate) use tally::Tally;
 
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
@@ -41,6 +43,11 @@ pub fn read_text(path: &Path, limit_mib: u64) -> Result<String> {
         DecodeReaderBytesBuilder::new().encoding(Some(encoding_rs::UTF_8)).bom_override(true).build(&bytes[..]);
     decoder.read_to_string(&mut text).map_err(|cause| Error::in_file(path, cause))?;
     Ok(text)
+}
+
+/// The line, from 1, of the byte at `offset`.
+pub(crate) fn line_at(text: &str, offset: usize) -> usize {
+    text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1
 }
 
 fn line_ending(text: &str) -> char {

@@ -95,6 +95,11 @@ impl<'a> Table<'a> {
         Error::at_line(self.path, self.header_line, cause)
     }
 
+    /// The same as [`for_each_row`](Self::for_each_row), but a row with other fields than the header is an error.
+    pub fn for_each_fitting_row(&self, mut visit: impl FnMut(&Row) -> Result<()>) -> Result<()> {
+        self.for_each_row(|row| row.misfit().map_or_else(|| visit(row), |misfit| Err(row.fault(misfit))))
+    }
+
     /// Visits every row that is not empty, a comment or a repeat of the header.
     pub fn for_each_row(&self, mut visit: impl FnMut(&Row) -> Result<()>) -> Result<()> {
         let mut reader = reader(self.text, self.separator);
@@ -161,6 +166,12 @@ impl Row<'_> {
         let plain = self.table.plain_number(text).map_or(Cow::Borrowed(text), Cow::Owned);
         let fault = || self.fault(format!("{text:.40?} in column `{}` is not {what}", self.table.names[column]));
         parse(&plain).map(Some).ok_or_else(fault)
+    }
+
+    /// Reads a field that must have a value.
+    pub fn required<T>(&self, column: usize, what: &str, parse: impl FnOnce(&str) -> Option<T>) -> Result<T> {
+        self.value(Some(column), what, parse)?
+            .ok_or_else(|| self.fault(format!("column `{}` needs {what}", self.table.names[column])))
     }
 
     pub fn fault(&self, cause: impl std::fmt::Display) -> Error {

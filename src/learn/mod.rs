@@ -1,8 +1,12 @@
 //! Learning algorithms. They see environments through traits and do no I/O.
 
+mod adam;
+mod average;
+pub mod deep;
 mod marks;
 pub mod net;
 mod noise;
+pub mod placement;
 pub mod profit_sharing;
 mod rows;
 pub mod sarsa;

@@ -60,6 +60,16 @@ impl Net {
         &mut self.rows
     }
 
+    /// All weights, in one row.
+    pub fn weights(&self) -> &[f32] {
+        self.rows.as_flattened()
+    }
+
+    /// All weights in one row, to change.
+    pub fn weights_mut(&mut self) -> &mut [f32] {
+        self.rows.as_flattened_mut()
+    }
+
     /// A unit's value is (x + √(x² + 1) − 1) / 2 of its sum x: a smooth ramp through the origin.
     #[inline(always)]
     pub fn hidden(&self, input: &[f32]) -> Hidden {

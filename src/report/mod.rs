@@ -1,12 +1,14 @@
 //! Tables, charts, pictures and HTML pages. Turns values into bytes, and touches no file.
 
 mod chart;
+mod filling;
 mod load;
 mod maze;
 mod page;
 mod table;
 
 pub(crate) use chart::{Chart, Series};
+pub(crate) use filling::{Filling, filling_picture};
 pub(crate) use load::{LoadHistory, load_picture};
 pub(crate) use maze::maze_picture;
 pub(crate) use page::{Page, Picture};

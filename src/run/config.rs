@@ -9,7 +9,7 @@ use toml::{Spanned, Table, Value};
 use super::keys::{Form, Key};
 use super::setting::Setting;
 use super::{FORMAT, KINDS, Kind, check_format};
-use crate::input::read_text;
+use crate::input::{line_at, read_text};
 use crate::{Error, Result};
 
 pub(super) const CONFIG_LIMIT_MIB: u64 = 16;
@@ -49,9 +49,9 @@ pub(super) fn key_name(typed: &str) -> String {
 
 /// A TOML file's top-level entries in order, each with its place.
 pub(super) fn entries(text: &str, path: &Path) -> Result<Vec<(String, Value, Place)>> {
-    let line_of = |offset: usize| text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1;
-    let table: std::collections::BTreeMap<Spanned<String>, Value> = toml::from_str(text)
-        .map_err(|cause| Error::at_line(path, line_of(cause.span().map_or(0, |span| span.start)), cause.message()))?;
+    let table: std::collections::BTreeMap<Spanned<String>, Value> = toml::from_str(text).map_err(|cause| {
+        Error::at_line(path, line_at(text, cause.span().map_or(0, |span| span.start)), cause.message())
+    })?;
     let mut entries = Vec::from_iter(table);
     entries.sort_by_key(|(name, _)| name.span().start);
     let mut counted = (0, 1);
@@ -76,7 +76,7 @@ fn located(place: Option<&Place>, cause: impl Display) -> Error {
 }
 
 impl Config {
-    /// No settings yet, for the problem `maze` or `jobs`.
+    /// No settings yet, for the problem `maze`, `jobs` or `vms`.
     pub fn new(problem: &str) -> Result<Self> {
         let kind = KINDS.iter().find(|kind| kind.name.eq_ignore_ascii_case(problem)).ok_or_else(|| {
             let names: Vec<_> = KINDS.iter().map(|kind| kind.name).collect();

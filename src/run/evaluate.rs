@@ -109,23 +109,25 @@ pub fn compare(mut config: Config, names: &[String], mut note: impl FnMut(&str))
     config.forget(&OUT);
     note(&format!("comparing on {}", problem.describe()));
     config.take_notes().iter().for_each(|text| note(text));
-    let score = |&(name, policy): &(&str, Policy)| {
-        Ok((
-            name.to_owned(),
-            problem.evaluate(policy, sample).map_err(|cause| Error::Input(format!("{name}: {cause}")))?,
-        ))
-    };
-    let scores = policies.iter().map(score).collect::<Result<_>>()?;
+    let metrics = problem.evaluate_together(&Vec::from_iter(policies.iter().map(|&(_, policy)| policy)), sample)?;
+    let scores = names.iter().cloned().zip(metrics).collect();
     let folder = match out {
         Some(out) => Folder::claim_unused(&out, &["comparison.json", REPORT, kind.picture])?,
         None => Folder::claim_new(&format!("compare-{}", kind.name))?,
     };
     let comparison = Comparison { policies: scores, out: folder.path().to_owned() };
     let picture = problem.draw(&policies, sample)?;
-    let page = Page::new(&format!("Policies on {}", problem.describe()))
-        .table("Means with 95% intervals", &comparison.to_table())
-        .picture(&picture)
-        .config(&config.resolved());
+    let mut page = Page::new(&format!("Policies on {}", problem.describe()))
+        .table("Means with 95% intervals", &comparison.to_table());
+    if let Some((x, y)) = kind.trade_off.filter(|_| policies.len() > 1) {
+        let point = |(name, metrics): &(String, Metrics)| {
+            Series::new(name, metrics.mean(x).zip(metrics.mean(y)).map(|(x, y)| (x, y, 0.0)))
+        };
+        let svg = Chart::svg(&[Chart::new(y, x, comparison.policies.iter().map(point).collect())], 1, 700);
+        folder.write("trade-off.svg", &svg)?;
+        page = page.picture(&Picture::svg(&format!("{y} against {x}"), "", svg));
+    }
+    let page = page.picture(&picture).config(&config.resolved());
     folder.write("comparison.json", format!("{:#}\n", comparison.to_json()))?;
     folder.write(kind.picture, &picture.bytes)?;
     folder.write(REPORT, page.into_html())?;

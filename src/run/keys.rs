@@ -7,6 +7,8 @@ pub enum Form {
     Plain,
     /// A file or folder. In a config file it is relative to that file.
     Path,
+    /// True or false. Its flag takes no value.
+    Switch,
     /// An array of tables, which only a config file can give.
     Tables,
 }

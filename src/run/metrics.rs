@@ -30,6 +30,14 @@ impl Metric {
     }
 }
 
+impl Metric {
+    /// The mean of samples whose neighbours are alike. Its interval is from the means of ten runs of them.
+    pub(super) fn of_overlapping(name: &str, samples: &[f64]) -> Self {
+        let mean = |samples: &[f64]| samples.iter().sum::<f64>() / samples.len() as f64;
+        Self { mean: mean(samples), ..Self::of_samples(name, samples.chunks(samples.len().div_ceil(10)).map(mean)) }
+    }
+}
+
 impl std::fmt::Display for Metric {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         out.write_str(&crate::report::estimate(self.mean, self.margin))

@@ -21,6 +21,8 @@ pub struct Kind {
     pub heuristics: &'static [&'static str],
     /// The metrics that say how good a policy is, each with whether more is better.
     pub(super) quality: &'static [(&'static str, bool)],
+    /// Two metrics that a comparison plots against each other.
+    pub(super) trade_off: Option<(&'static str, &'static str)>,
     /// The name of the file that [`Problem::draw`] makes.
     pub(super) picture: &'static str,
     pub(super) load: fn(&mut Config, &mut Inputs) -> Result<Box<dyn Problem>>,
@@ -86,6 +88,11 @@ pub(super) trait Problem: Sync {
     }
 
     fn evaluate(&self, policy: Policy, sample: Sample) -> Result<Metrics>;
+
+    /// Several policies, with any metrics that are only fair between them.
+    fn evaluate_together(&self, policies: &[Policy], sample: Sample) -> Result<Vec<Metrics>> {
+        policies.iter().map(|&policy| self.evaluate(policy, sample)).collect()
+    }
 
     /// Shows what the named policies do.
     fn draw(&self, policies: &[(&str, Policy)], sample: Sample) -> Result<Picture>;

@@ -101,3 +101,30 @@ fn every_row_of_the_logs_is_used_or_counted() {
         assert_eq!(metric(&trained, "completed") as usize, log.jobs().len() - log.jobs().len() * 7 / 10, "{file}");
     }
 }
+
+#[test]
+fn first_fit_gives_the_published_counts_from_both_forms_of_the_trace() {
+    let Some(sandbox) = with_data() else { return };
+    let expected = sandbox.text("data/vms/first-fit-expected.csv");
+    assert_eq!(expected.lines().count(), 21);
+    for (row, form) in expected.lines().skip(1).flat_map(|row| [(row, "events"), (row, "lifetimes")]) {
+        let [hosts, cpu, mem, split, release, start, placed] = Vec::from_iter(row.split(','))[..] else {
+            panic!("{row}")
+        };
+        let cluster = format!(
+            "--hosts {hosts} --node-cpu {cpu} --node-mem {mem} --split-above {split} {}",
+            if release == "true" { "" } else { "--no-release" }
+        );
+        let comparison = sandbox.json(&format!(
+            "compare vms --policies first-fit --trace data/vms/huawei-east-1-{form}.csv {cluster} --starts {start}"
+        ));
+        assert_eq!(metric(&comparison["policies"][0], "placed"), placed.parse::<f64>().unwrap(), "{row} from {form}");
+    }
+}
+
+#[test]
+fn a_request_list_is_placed_on_unequal_hosts() {
+    let Some(sandbox) = with_data() else { return };
+    let trained = sandbox.json("train vms --trace data/vms/huawei-requests-c1.csv --cluster data/vms/huawei-hosts.csv --steps 20000 --starts 4000");
+    assert_eq!(metric(&trained, "placed"), 998.0);
+}

@@ -189,10 +189,15 @@ fn stored_runs_open_and_resume() {
             let (sandbox, run) = (Sandbox::new(), run.unwrap().path());
             assert!(sandbox.program("cp").arg("-R").arg(&run).arg("run").status().unwrap().success());
             let stored: serde_json::Value = serde_json::from_str(&sandbox.text("run/result.json")).unwrap();
-            assert_eq!(sandbox.json("eval run")["metrics"].to_string(), stored["metrics"].to_string(), "{run:?}");
+            // What a deep network computes is the same on one CPU model only, so it is not on record.
+            let agrees = |key: &str, found: &serde_json::Value| {
+                assert!(stored.get(key).is_none_or(|stored| stored == found), "{key} of {run:?}")
+            };
+            agrees("metrics", &sandbox.json("eval run")["metrics"]);
             assert_eq!(sandbox.json("resume run")["model_digest"], stored["model_digest"], "{run:?}");
             let further = sandbox.json("resume run --rounds 5");
-            assert_eq!(further["model_digest"], stored["digest_after_5_rounds"], "{run:?}");
+            assert_eq!(further["steps"], stored["steps_after_5_rounds"], "{run:?}");
+            agrees("digest_after_5_rounds", &further["model_digest"]);
         }
     }
 }

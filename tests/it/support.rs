@@ -7,7 +7,7 @@ use serde_json::Value;
 pub const BINARY: &str = env!("CARGO_BIN_EXE_dividend");
 
 /// One small run of every learner, long enough for several rounds.
-pub const LEARNERS: [&str; 11] = [
+pub const LEARNERS: [&str; 15] = [
     "maze --size 41 --algo ps-v1 --interval 20 --episodes 6000",
     "maze --size 41 --algo ps-v2 --interval 20 --episodes 6000",
     "maze --size 41 --algo ps-v3 --interval-steps 9999 --steps 3000000",
@@ -18,6 +18,10 @@ pub const LEARNERS: [&str; 11] = [
     "maze --size 21 --algo sarsa --slip 0.2 --interval-steps 999 --steps 300000",
     "jobs --algo sarsa --interval-steps 5000 --steps 900000 --uptime 2h --eval-episodes 1",
     "jobs --algo sarsa-paper --interval-steps 5000 --steps 900000 --eval-episodes 1",
+    "vms --interval-steps 3000 --steps 900000 --eval-episodes 5",
+    "vms --algo hasac --hidden 16 --batch 32 --buffer 1500 --update-every 20 --steps 24000 --eval-episodes 5",
+    "vms --algo dqn --hidden 16 --batch 32 --interval-steps 100 --steps 45000 --eval-episodes 5",
+    "vms --algo ppo --hidden 16 --batch 64 --interval-steps 100 --steps 30000 --eval-episodes 5",
     "jobs --trace log.csv --interval-steps 500 --steps 90000 --eval-episodes 1",
 ];
 

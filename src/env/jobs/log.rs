@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use crate::input::Tally;
 use crate::{Error, Result};
 
 const YEAR: f64 = 365.25 * 86_400.0;
@@ -24,20 +25,12 @@ pub struct Job {
     pub limit: Option<f64>,
 }
 
-/// Rows that were left out for one reason.
-#[derive(Debug, Clone, PartialEq)]
-struct Skipped {
-    reason: &'static str,
-    rows: usize,
-    first_line: usize,
-}
-
 /// A job log.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Log {
     /// In order of submission.
     pub(super) jobs: Vec<Job>,
-    skipped: Vec<Skipped>,
+    skipped: Tally,
 }
 
 /// A row's values, each `None` if it is unknown.
@@ -58,21 +51,12 @@ impl Log {
 
     /// How many rows were left out and why, if any were.
     pub fn skipped(&self) -> Option<String> {
-        let rows: usize = self.skipped.iter().map(|skipped| skipped.rows).sum();
-        let reasons = self
-            .skipped
-            .iter()
-            .map(|Skipped { reason, rows, first_line }| format!("{rows} {reason} (first at line {first_line})"));
-        (rows > 0).then(|| {
-            format!("skipped {rows} of {} rows: {}", rows + self.jobs.len(), reasons.collect::<Vec<_>>().join(", "))
-        })
+        let rows = self.skipped.rows();
+        (rows > 0).then(|| format!("skipped {rows} of {} rows: {}", rows + self.jobs.len(), self.skipped))
     }
 
     pub(super) fn skip(&mut self, line: usize, reason: &'static str) {
-        match self.skipped.iter_mut().find(|skipped| skipped.reason == reason) {
-            Some(skipped) => skipped.rows += 1,
-            None => self.skipped.push(Skipped { reason, rows: 1, first_line: line }),
-        }
+        self.skipped.count(line, reason);
     }
 
     pub(super) fn add(&mut self, line: usize, entry: Entry) {

@@ -1,17 +1,14 @@
-//! Puts a rollout on the engine. Summed TD deltas overshoot with many workers, so they are averaged.
+//! Puts a rollout on the engine.
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::Sarsa;
 use crate::Result;
-use crate::engine::{Learner, Rng, Verdict, Weights, Work, stream, wire};
+use crate::engine::{Learner, Rng, Verdict, Weights, Work, stream};
 use crate::learn::Td;
+use crate::learn::average;
 use crate::learn::net::Net;
-use crate::learn::td::diverged;
-
-/// A weight beyond this has diverged.
-const MAX_WEIGHT: f32 = 1e6;
 
 /// How a network acts in an environment and learns from it.
 pub trait Rollout: Sync {
@@ -106,23 +103,12 @@ impl<R: Rollout> Learner for Parallel<R> {
 
     fn delta(&self, worker: &mut Self::Worker, delta: &mut Vec<u8>) {
         if worker.has_learned {
-            let pairs = worker.sarsa.net.rows().as_flattened().iter().zip(worker.received.rows().as_flattened());
-            pairs.for_each(|(learned, received)| wire::put(delta, learned - received));
+            average::put_delta(delta, worker.sarsa.net.weights(), worker.received.weights());
         }
     }
 
     fn merge(&self, master: &mut Net, deltas: &[&[u8]], update: &mut Vec<u8>) -> Result<Verdict> {
-        let mut merged = master.clone();
-        let share = 1.0 / deltas.iter().filter(|delta| !delta.is_empty()).count() as f32;
-        let weights = merged.rows_mut().as_flattened_mut();
-        for delta in deltas {
-            weights.iter_mut().zip(wire::records::<f32>(delta)).for_each(|(weight, change)| *weight += share * change);
-        }
-        if !weights.iter().all(|weight| weight.abs() < MAX_WEIGHT) {
-            return Err(diverged(self.td.alpha));
-        }
-        wire::put_all(update, weights);
-        *master = merged;
+        average::merge(master.weights_mut(), deltas, self.td.alpha, update)?;
         Ok(Verdict::Learning)
     }
 

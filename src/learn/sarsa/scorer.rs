@@ -17,6 +17,8 @@ use crate::learn::net::{MAX_HIDDEN, Net};
 use crate::learn::{Instructions, Td};
 use crate::{Error, Result};
 
+/// Loads count towards imbalance up to this. With a cap of 1, piling jobs on one resource would be free.
+const MOST_LOAD: f64 = 1.5;
 /// An action is updated at the latest when the discount since it has fallen to this.
 const LEAST_DISCOUNT: f32 = 0.25;
 
@@ -70,8 +72,9 @@ impl<E: Scheduling> Training<'_, E> {
         let context = Context::of(view, view.resources.iter().map(|seen| seen.reported));
         let discount = discount_over(td.gamma, periods).0;
         // No true value lies outside this range, and targets kept within it cannot run away.
-        let plausible =
-            |features: &Features, output: f32| features.scale * output.clamp(-2.0 - self.balance_weight, 0.0);
+        let plausible = |features: &Features, output: f32| {
+            features.scale * output.clamp(-2.0 - (MOST_LOAD * MOST_LOAD) as f32 * self.balance_weight, 0.0)
+        };
         for (index, (chain, seen)) in state.chains.iter_mut().zip(&view.resources).enumerate() {
             // While a resource holds the same jobs, its last action simply lasts longer.
             if chain.tracked != chain.acted || chain.discount < LEAST_DISCOUNT {
@@ -97,8 +100,11 @@ impl<E: Scheduling> Training<'_, E> {
                     ..*chain
                 };
             }
-            let deviation =
-                if seen.is_present { (seen.load(seen.reported).min(1.0) - context.mean_load) as f32 } else { 0.0 };
+            let deviation = if seen.is_present {
+                (seen.load(seen.reported).min(MOST_LOAD) - context.mean_load) as f32
+            } else {
+                0.0
+            };
             let reward = -(seen.held_up * context.per_full) as f32 - self.balance_weight * deviation * deviation;
             // Values are means over the horizon, not sums, so their size does not depend on γ.
             chain.reward += chain.discount * (1.0 - discount) * reward;

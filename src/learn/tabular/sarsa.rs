@@ -18,7 +18,7 @@ use crate::learn::{Td, Traces};
 /// All updates are made, and the sums start afresh, once the decay would cost precision.
 const LEAST_DECAY: f64 = 1e-8;
 /// A trace is dropped once it is below this.
-const LEAST_TRACE: f32 = 1e-4;
+const LEAST_TRACE: f32 = 5e-4;
 
 /// δ ← −1 + γ Q(s′, a′) − Q(s, a); Q ← Q + α δ e; e ← γ λ e.
 #[derive(Debug, Clone, Copy)]
@@ -132,14 +132,28 @@ impl Rule for SarsaLambda {
         }
         td.instructions.run(
             #[inline(always)]
-            || self.play(state, world, values, *td, quota),
+            // The copy for worlds without slip has no test for it between a choice and its move.
+            || {
+                if world.is_deterministic() {
+                    self.play::<false>(state, world, values, *td, quota)
+                } else {
+                    self.play::<true>(state, world, values, *td, quota)
+                }
+            },
         )
     }
 }
 
 impl SarsaLambda {
     #[inline(always)]
-    fn play(&self, state: &mut State, world: &impl MoveWorld, values: &mut Values, td: Td, quota: Work) -> Work {
+    fn play<const SLIPS: bool>(
+        &self,
+        state: &mut State,
+        world: &impl MoveWorld,
+        values: &mut Values,
+        td: Td,
+        quota: Work,
+    ) -> Work {
         let (states, step, policy) = (world.states(), world.stepper(), EpsilonGreedy::new(td.epsilon));
         let mut table = Lazy {
             q: &mut values.q[..states],
@@ -159,7 +173,8 @@ impl SarsaLambda {
             let mut noises = fresh.iter();
             for &noise in &mut noises {
                 let value = table.visit(here, action & 3, td.traces);
-                (here, steps_left) = (step(here, action, scramble(noise)), steps_left - 1);
+                (here, steps_left) =
+                    (step(here, action, if SLIPS { scramble(noise) } else { u32::MAX }), steps_left - 1);
                 let mut next_value = 0.0;
                 if (here as usize) < states {
                     (action, next_value) = policy.choose_with_value(table.row(here), noise);

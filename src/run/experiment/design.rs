@@ -37,6 +37,8 @@ pub(super) struct Design {
     /// The value of the first of them that counts as good enough, instead of the baseline's.
     pub target: Option<f64>,
     pub rivals: Vec<String>,
+    /// Further metrics whose learning curves are drawn.
+    pub curves: Vec<String>,
     pub network: Network,
     /// Whether the report draws the first seed's policies, which are then kept with the runs.
     pub pictures: bool,
@@ -85,7 +87,7 @@ impl Design {
             .map_or_else(|| file.file_stem().unwrap_or_default().display().to_string(), |(title, _)| title);
         let [grid, quick, baseline] = ["grid", "quick", "baseline"].map(|name| entries.take::<Table>(name));
         let (variants, network) = (entries.take::<Vec<Table>>(VARIANT)?, entries.take("network")?);
-        let [quality, rivals] = ["quality", "rivals"].map(|name| entries.take::<Vec<String>>(name));
+        let [quality, rivals, curves] = ["quality", "rivals", "curves"].map(|name| entries.take::<Vec<String>>(name));
         let target = entries.take("target")?.map(|(target, _)| target);
         let pictures = entries.take("pictures")?.is_some_and(|(pictures, _)| pictures);
         let base = Config::from_entries(entries.0, file, None)?;
@@ -126,6 +128,7 @@ impl Design {
             cells,
             quality: choose(quality?, "a measure of quality", known_quality)?.unwrap_or_else(|| kind.quality.to_vec()),
             target,
+            curves: curves?.map(|(names, _)| names).unwrap_or_default(),
             pictures,
             rivals: choose(rivals?, "a heuristic", |name| kind.heuristics.contains(&name).then(|| name.to_owned()))?
                 .unwrap_or_default(),

@@ -27,10 +27,6 @@ const SHARES: &[&str] =
 const LIMITS: &[&str] =
     &["projected_worker_share", "projected_merging_share", "projected_latency_share", "projected_transfer_share"];
 
-fn names(metrics: &Metrics) -> impl Iterator<Item = String> {
-    metrics.0.iter().map(|metric| metric.name.clone())
-}
-
 /// `rivals` has each rival's metrics for each run, or nothing. Returns the main results.
 pub(super) fn write(
     folder: &Folder,
@@ -45,8 +41,7 @@ pub(super) fn write(
     folder.write(CURVES, curves_table(design, runs).to_csv())?;
     folder.write(SUMMARY, view.summary_table().to_csv())?;
 
-    let quality: Vec<String> = names(&runs[0].own.summary.metrics).collect();
-    let quality: Vec<&str> = quality.iter().map(String::as_str).collect();
+    let quality: Vec<&str> = runs[0].own.summary.metrics.0.iter().map(|metric| metric.name.as_str()).collect();
     let judged: Vec<&str> = design.quality.iter().map(|(name, _)| *name).collect();
     let mut page =
         Page::new(&design.title).text(&format!("Means with 95% intervals over {} seeds.", view.groups[0].runs.len()));
@@ -214,24 +209,27 @@ impl View<'_> {
         Table::of_records(rows)
     }
 
+    fn learning_curves(&self, name: &str) -> Chart {
+        let curve = |group: &Group| {
+            let points = group.runs[0].own.summary.curve.iter();
+            let points =
+                points.filter_map(|point| Some((point.totals.work.steps as f64, point.metrics.mean(name)?, 0.0)));
+            Series::new(&group.place.join(", "), points)
+        };
+        Chart::new(name, "steps", self.groups.iter().map(curve).collect()).log_x()
+    }
+
     /// Measures against the last numeric axis, a line for each value of the others. Without such an
     /// axis, the first seed's learning curves.
     fn charts(&self, judged: &[&str]) -> Vec<Chart> {
         let is_numeric =
             |axis: &usize| self.groups.iter().all(|group| group.place[*axis].parse::<f64>().is_ok_and(|x| x > 0.0));
         let Some(x_axis) = (0..self.axes.len()).rfind(is_numeric) else {
-            let curve = |group: &Group, name| {
-                let points = group.runs[0].own.summary.curve.iter();
-                Series::new(
-                    &group.place.join(", "),
-                    points.filter_map(|point| Some((point.totals.work.steps as f64, point.metrics.mean(name)?, 0.0))),
-                )
-            };
             return judged
                 .iter()
-                .map(|name| {
-                    Chart::new(name, "steps", self.groups.iter().map(|group| curve(group, name)).collect()).log_x()
-                })
+                .copied()
+                .chain(self.design.curves.iter().map(String::as_str))
+                .map(|name| self.learning_curves(name))
                 .collect();
         };
         let line_of = |group: &Group| {

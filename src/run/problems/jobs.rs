@@ -47,6 +47,7 @@ pub(super) const KIND: Kind = Kind {
     learner_keys: &[ALGO, ALPHA, GAMMA, LAMBDA, EPSILON, TRACES, BALANCE_WEIGHT, REBATE, ANNEAL_STEPS],
     heuristics: Heuristic::VARIANTS,
     quality: &[("load_std", false), ("mean_response", false)],
+    trade_off: None,
     picture: "load.svg",
     load,
 };
@@ -235,7 +236,7 @@ impl Problem for JobsProblem {
         Ok(Recipe {
             algo: algo.to_string(),
             workers,
-            interval: Work::steps(1 << 17),
+            interval: Work::steps(if self.is_logged() { 1 << 16 } else { 1 << 18 }),
             budget,
             target: None,
             bytes_per_worker: 0,

@@ -45,6 +45,7 @@ pub(super) const KIND: Kind = Kind {
     learner_keys: &[ALGO, UNTIL_SUCCESS, STEP_CAP, LANES, DECAY, ALPHA, GAMMA, LAMBDA, EPSILON, TRACES],
     heuristics: &["shortest"],
     quality: &[("success_rate", true), ("path_stretch", false)],
+    trade_off: None,
     picture: "policy.png",
     load,
 };

@@ -3,8 +3,10 @@
 mod jobs;
 mod maze;
 mod td;
+mod vm_learners;
+mod vms;
 
 use super::Kind;
 
 /// Every problem. A new one is registered here.
-pub static KINDS: &[Kind] = &[maze::KIND, jobs::KIND];
+pub static KINDS: &[Kind] = &[maze::KIND, jobs::KIND, vms::KIND];
