@@ -14,18 +14,14 @@ const EXAMPLES: &str = "Examples:
   dividend eval runs/den --from 20,10
   mpirun -n 16 dividend train maze --algo ps-v5 --workers 15
   dividend train jobs --trace cluster.swf --out runs/cluster
-  dividend compare jobs --policies llf,llf-tracked,runs/cluster";
+  dividend compare jobs --policies llf,llf-tracked,runs/cluster
+  dividend train vms --trace requests.csv --hosts 20";
 
 pub fn command() -> Command {
     let run = || Arg::new("RUN").help("A run folder").required(true).value_parser(value_parser!(PathBuf));
     let json = Arg::new("json").long("json").help("Print one JSON object").action(ArgAction::SetTrue).global(true);
     let by_problem = |name, about, flags: fn(Command, &Kind) -> Command| {
-        let config =
-            Arg::new("config").long("config").value_name("FILE").help("A TOML file of settings, which flags override");
-        let problem = |kind: &Kind| {
-            flags(Command::new(kind.name).about(kind.about), kind)
-                .arg(config.clone().value_parser(value_parser!(PathBuf)))
-        };
+        let problem = |kind: &Kind| flags(Command::new(kind.name).about(kind.about), kind).arg(config());
         Command::new(name)
             .about(about)
             .subcommand_required(true)
@@ -55,12 +51,19 @@ pub fn command() -> Command {
             Command::new("eval")
                 .about("Evaluate a run's policy; flags default to the run's own")
                 .arg(run())
+                .arg(config())
+                .args(flags(keys::SPEED, "Options"))
                 .args(any_problem(|_| true))
                 .args(flags(keys::EVALUATION, "Evaluation")),
         )
         .subcommand(by_problem("compare", "Evaluate heuristics and runs on the same episodes", compare))
         .subcommand(experiment())
         .subcommand(Command::new("report").about("Write a run's HTML report").arg(run()).args(moved_inputs()))
+}
+
+fn config() -> Arg {
+    let flag = Arg::new("config").long("config").value_name("FILE").value_parser(value_parser!(PathBuf));
+    flag.help("A TOML file of settings, which flags override")
 }
 
 fn experiment() -> Command {
@@ -86,7 +89,7 @@ fn experiment() -> Command {
                 .value_parser(setting)
                 .action(ArgAction::Append),
         )
-        .args(flags(keys::BUDGET.iter().filter(|key| key.name == "threads"), "Options"))
+        .args(flags(keys::SPEED, "Options"))
 }
 
 fn train(command: Command, kind: &Kind) -> Command {
@@ -102,6 +105,7 @@ fn compare(command: Command, kind: &Kind) -> Command {
         .args(flags(kind.problem_keys, "Problem"))
         .args(flags(keys::EVALUATION, "Evaluation"))
         .args(flags(keys::OUTPUT, "Evaluation"))
+        .args(flags(keys::SPEED, "Evaluation"))
 }
 
 fn flags<'a>(keys: impl IntoIterator<Item = &'a Key>, heading: &'static str) -> Vec<Arg> {

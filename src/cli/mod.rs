@@ -4,7 +4,7 @@ mod flags;
 mod progress;
 
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -90,11 +90,12 @@ struct Output {
 fn execute(command: &str, matches: &ArgMatches, driver: &mut Driver) -> Result<Output> {
     let run = || matches.get_one::<PathBuf>("RUN").expect("clap requires a run");
     let note = |note: &str| tell(&format!("note: {note}"));
+    size_global_pool(matches)?;
     match command {
         "train" => driver.train(problem_config(matches)?.0).map(trained),
         "resume" => driver.resume(run(), &flags::settings(matches)).map(trained),
         "eval" => {
-            let metrics = run::evaluate(run(), &flags::settings(matches), note)?;
+            let metrics = run::evaluate(run(), config_file(matches), &flags::settings(matches), note)?;
             Ok(Output { text: metrics.to_table().to_string(), json: metrics.to_json().into() })
         }
         "compare" => {
@@ -125,11 +126,20 @@ fn execute(command: &str, matches: &ArgMatches, driver: &mut Driver) -> Result<O
 /// The flags after a problem's name, laid over its config file.
 fn problem_config(matches: &ArgMatches) -> Result<(Config, &ArgMatches)> {
     let (problem, matches) = matches.subcommand().expect("clap requires a problem");
-    let base = match matches.get_one::<PathBuf>("config") {
-        Some(file) => Config::from_file(file, Some(problem))?,
-        None => Config::new(problem)?,
-    };
-    Ok((base.kind().config_of(&flags::settings(matches))?.over(base), matches))
+    Ok((Config::from_flags(problem, config_file(matches), &flags::settings(matches))?, matches))
+}
+
+fn config_file(matches: &ArgMatches) -> Option<&Path> {
+    matches.get_one::<PathBuf>("config").map(PathBuf::as_path)
+}
+
+/// Evaluation runs on rayon's global pool, which `--threads` sizes too.
+fn size_global_pool(matches: &ArgMatches) -> Result<()> {
+    let matches = matches.subcommand().map_or(matches, |(_, of_problem)| of_problem);
+    let Ok(Some(threads)) = matches.try_get_one::<String>("threads") else { return Ok(()) };
+    let count = threads.parse().ok().filter(|count| (1..=1024).contains(count));
+    let count = count.ok_or_else(|| Error::Input(format!("--threads {threads}: expected a number from 1 to 1024")))?;
+    rayon::ThreadPoolBuilder::new().num_threads(count).build_global().map_err(|cause| Error::Failed(cause.to_string()))
 }
 
 fn trained(summary: Summary) -> Output {

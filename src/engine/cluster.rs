@@ -25,12 +25,13 @@ pub(super) struct Ranks {
     pub rank: usize,
     /// Each rank's share of the cores that it may use; below 1 where ranks outnumber cores.
     pub cores: Vec<f64>,
+    pub on_this_host: usize,
     pub transport: Option<Box<dyn Transport>>,
 }
 
 impl Ranks {
     fn alone() -> Self {
-        Self { rank: 0, cores: vec![usable_cores() as f64], transport: None }
+        Self { rank: 0, cores: vec![usable_cores() as f64], on_this_host: 1, transport: None }
     }
 }
 
@@ -49,12 +50,12 @@ impl Cluster {
         Self { ranks: Ranks::alone() }
     }
 
-    /// Joins the MPI job if a launcher started this process, and is [`local`](Self::local) otherwise.
+    /// Joins the MPI job if a launcher started several tasks, and is [`local`](Self::local) otherwise.
     /// Call it once. A launcher that does not match the build is refused.
     pub fn join() -> Result<Self> {
         let ranks = match Launch::detect() {
             #[cfg(feature = "mpi")]
-            Some(launch) => super::mpi::join(&launch)?,
+            Some(launch) if launch.tasks != Some(1) => super::mpi::join(&launch)?,
             #[cfg(not(feature = "mpi"))]
             Some(launch) if launch.least_tasks() > 1 => {
                 return Err(Error::input(
@@ -74,6 +75,11 @@ impl Cluster {
     /// The number of ranks.
     pub fn ranks(&self) -> usize {
         self.ranks.cores.len()
+    }
+
+    /// How many of them share this one's memory, itself included.
+    pub fn ranks_on_this_host(&self) -> usize {
+        self.ranks.on_this_host
     }
 
     /// The number of cores under all ranks together.

@@ -51,22 +51,28 @@ pub(super) fn join(launch: &Launch) -> Result<Ranks> {
     if granted < Threading::Funneled {
         return Err(Error::Failed("this MPI does not allow threads inside a rank".to_owned()));
     }
-    let share = share_of_cores(&world);
+    let host = world.split_shared(0);
+    let (share, on_this_host) = (share_of_cores(&host), host.size() as usize);
     let mut cores = vec![0.0; size];
     world.all_gather_into(&share, &mut cores[..]);
     let stay_awake = if share < 1.0 { Duration::from_micros(200) } else { Duration::from_millis(50) };
     let rank = world.rank() as usize;
-    Ok(Ranks { rank, cores, transport: Some(Box::new(Mpi { world, stay_awake, _finalises_on_drop: universe })) })
+    Ok(Ranks {
+        rank,
+        cores,
+        on_this_host,
+        transport: Some(Box::new(Mpi { world, stay_awake, _finalises_on_drop: universe })),
+    })
 }
 
 /// Divides each core among the ranks of this host that may run on it.
-fn share_of_cores(world: &SimpleCommunicator) -> f64 {
+fn share_of_cores(host: &SimpleCommunicator) -> f64 {
     let mut mine = vec![0u32; MAX_CORES];
     for core in core_affinity::get_core_ids().unwrap_or_default() {
         mine[core.id % MAX_CORES] = 1;
     }
     let mut users = vec![0u32; MAX_CORES];
-    world.split_shared(0).all_reduce_into(&mine[..], &mut users[..], SystemOperation::sum());
+    host.all_reduce_into(&mine[..], &mut users[..], SystemOperation::sum());
     let rivals = mine.iter().zip(&users).map(|(mine, users)| mine * users).max().unwrap_or(0);
     usable_cores() as f64 / f64::from(rivals.max(1))
 }

@@ -57,8 +57,9 @@ impl<'a> Table<'a> {
             })
         });
         let matches = |table: &Self| table.names.iter().filter(|name| known.contains(&name.as_str())).count();
-        let table =
-            candidates.filter(|table| matches(table) > 0).min_by_key(|table| std::cmp::Reverse(matches(table)))?;
+        let table = candidates
+            .filter(|table| matches(table) > 0)
+            .min_by_key(|table| (std::cmp::Reverse(matches(table)), table.text.starts_with('#')))?;
         let is_decimal_comma =
             |bytes: &[u8]| bytes[1] == b',' && bytes[0].is_ascii_digit() && bytes[2].is_ascii_digit();
         Some(Self {

@@ -16,6 +16,7 @@ use super::folder::{self, CHECKPOINT};
 use super::summary::CurvePoint;
 use super::{FORMAT, Stop, check_format};
 use crate::engine::{Engine, Totals};
+use crate::input::Inputs;
 use crate::{Error, Result};
 
 const MAGIC: &[u8; 8] = b"dividend";
@@ -31,6 +32,16 @@ pub(super) struct Header {
     pub curve: Vec<CurvePoint>,
     /// Set if the learner converged, stalled or met its target in the last round.
     pub settled: Option<Stop>,
+}
+
+impl Header {
+    /// Refuses files other than those that the run began with.
+    pub fn check_inputs(&self, inputs: &Inputs) -> Result<()> {
+        let changed = inputs.digests().find(|(_, digest)| !self.inputs.contains(digest));
+        changed.map_or(Ok(()), |(path, _)| {
+            Err(Error::in_file(path, "has changed since the run began, or is another file"))
+        })
+    }
 }
 
 pub(super) fn write(path: &Path, header: &impl Serialize, engine: Option<&mut Engine>) -> Result<()> {

@@ -90,6 +90,13 @@ impl Config {
         Self::from_entries(entries(&read_text(path, CONFIG_LIMIT_MIB)?, path)?, path, problem)
     }
 
+    /// The names and values of flags, laid over a config file if there is one.
+    pub fn from_flags(problem: &str, file: Option<&Path>, flags: &[(String, String)]) -> Result<Self> {
+        let mut config = Self::new(problem)?;
+        flags.iter().try_for_each(|(name, value)| config.set(name, value).map(drop))?;
+        file.into_iter().try_fold(config, |config, file| Ok(config.over(Self::from_file(file, Some(problem))?)))
+    }
+
     pub(super) fn from_toml(text: &str, path: &Path) -> Result<Self> {
         Self::from_entries(entries(text, path)?, path, None)
     }

@@ -98,14 +98,13 @@ impl<'a> Driver<'a> {
         let folder = Folder::claim(run)?;
         let (header, reader) = Reader::of_run(run)?;
         let stored = Config::from_toml(&header.config, &run.join(CONFIG))?;
-        let changes = stored.kind().config_of(changes)?;
-        let may_change =
-            |key: &keys::Key| keys::BUDGET.iter().any(|other| other.name == key.name) || key.form == Form::Path;
+        let changes = Config::from_flags(stored.kind().name, None, changes)?;
+        let may_change = |key: &keys::Key| key.is_among(keys::BUDGET) || key.form == Form::Path;
         if let Some(key) = changes.given_keys().find(|key| !may_change(key)) {
             return Err(changes.fault(key, "cannot change once a run has begun"));
         }
-        let extends = changes.given_keys().any(|key| [STEPS.name, EPISODES.name].contains(&key.name));
-        let config = changes.over(stored.only(|key| !extends || key.name != keys::ROUNDS.name));
+        let extends = changes.given_keys().any(|key| key.is_among(&[STEPS, EPISODES]));
+        let config = changes.over(stored.only(|key| !extends || !key.is_among(&[keys::ROUNDS, keys::TIME_LIMIT])));
         Ok(self.run(config, Home::Resumed(folder, Box::new(header), reader))?.0)
     }
 
@@ -120,6 +119,7 @@ impl<'a> Driver<'a> {
         let digests = inputs.digests().map(|(_, digest)| digest).collect();
         let mut header = Header { config: config.resolved(), inputs: digests, ..Header::default() };
         let cell = if let Home::Cell(place) = home { format!(" (run {place})") } else { String::new() };
+        let is_unsaved = matches!(&home, Home::Resumed(_, stored, _) if stored.config != header.config);
         let (folder, reader) = match home {
             Home::Cell(_) => (None, None),
             Home::New => {
@@ -135,7 +135,7 @@ impl<'a> Driver<'a> {
                 (Some(folder), None)
             }
             Home::Resumed(folder, stored, reader) => {
-                check_continues(&stored, &inputs, &plan, &config)?;
+                check_continues(&stored, &inputs, &plan, &mut config)?;
                 header = Header { config: header.config, ..*stored };
                 (Some(folder), Some(reader).filter(|_| header.totals.rounds > 0))
             }
@@ -170,15 +170,24 @@ impl<'a> Driver<'a> {
         if let Some(folder) = &folder {
             folder.log(&format!("from round {}: {opening}", header.totals.rounds))?;
         }
-        let training =
-            Training { engine, problem: &*problem, kind: config.kind(), plan, target: recipe.target, header, folder };
+        let training = Training {
+            engine,
+            problem: &*problem,
+            kind: config.kind(),
+            plan,
+            target: recipe.target,
+            header,
+            folder,
+            is_unsaved,
+        };
         training.run(self, recipe.algo, threads)
     }
 }
 
-fn check_continues(stored: &Header, inputs: &Inputs, plan: &Plan, config: &Config) -> Result<()> {
-    if let Some((path, _)) = inputs.digests().find(|(_, digest)| !stored.inputs.contains(digest)) {
-        return Err(Error::in_file(path, "has changed since the run began, so the run cannot continue on it"));
+fn check_continues(stored: &Header, inputs: &Inputs, plan: &Plan, config: &mut Config) -> Result<()> {
+    stored.check_inputs(inputs)?;
+    if stored.totals.work.reaches(plan.budget) {
+        config.note("the budget is used up: a larger --steps or --episodes extends it");
     }
     let (done, budget) = (stored.totals.work, plan.budget);
     for (key, done, budget) in [(&STEPS, done.steps, budget.steps), (&EPISODES, done.episodes, budget.episodes)] {

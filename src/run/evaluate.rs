@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::checkpoint::Reader;
 use super::folder::{self, CONFIG, Folder, REPORT};
-use super::keys::{self, Key, OUT};
+use super::keys::{self, OUT};
 use super::problem::{Policy, Problem, Sample};
 use super::summary::{CurvePoint, facts};
 use super::{Config, Metrics};
@@ -15,15 +15,13 @@ use crate::input::Inputs;
 use crate::report::{Chart, Page, Picture, Series, Table};
 use crate::{Error, Result};
 
-fn is_among(keys: &[Key], key: &Key) -> bool {
-    keys.iter().any(|other| other.name == key.name)
+fn without_training(config: Config) -> Config {
+    let kind = config.kind();
+    config.only(|key| [kind.problem_keys, keys::EVALUATION, keys::OUTPUT].iter().any(|keys| key.is_among(keys)))
 }
 
-/// A run's settings, less those of its training.
 fn stored_problem(run: &Path) -> Result<Config> {
-    let config = Config::from_file(&folder::file_of(run, CONFIG)?, None)?;
-    let kind = config.kind();
-    Ok(config.only(|key| is_among(kind.problem_keys, key) || is_among(keys::EVALUATION, key)))
+    Config::from_file(&folder::file_of(run, CONFIG)?, None).map(without_training)
 }
 
 pub(super) fn load(config: &mut Config, inputs: &mut Inputs) -> Result<(Box<dyn Problem>, Sample)> {
@@ -32,11 +30,22 @@ pub(super) fn load(config: &mut Config, inputs: &mut Inputs) -> Result<(Box<dyn 
     Ok((problem, sample))
 }
 
-/// Evaluates a run's policy. `changes` are names and values of flags, which default to the run's own.
-pub fn evaluate(run: &Path, changes: &[(String, String)], mut note: impl FnMut(&str)) -> Result<Metrics> {
+/// Evaluates a run's policy. `changes` are names and values of flags, which override the config
+/// `file`, which overrides the run's own.
+pub fn evaluate(
+    run: &Path,
+    file: Option<&Path>,
+    changes: &[(String, String)],
+    mut note: impl FnMut(&str),
+) -> Result<Metrics> {
     let stored = stored_problem(run)?;
-    let mut config = stored.kind().config_of(changes)?.over(stored);
-    let (problem, sample) = load(&mut config, &mut Inputs::default())?;
+    let given = Config::from_flags(stored.kind().name, file, changes)?;
+    let mut config = without_training(given).over(stored);
+    let mut inputs = Inputs::default();
+    let (problem, sample) = load(&mut config, &mut inputs)?;
+    if let Ok(Err(changed)) = Reader::of_run(run).map(|(header, _)| header.check_inputs(&inputs)) {
+        config.note(changed.to_string());
+    }
     config.take_notes().iter().for_each(|text| note(text));
     problem.evaluate(Policy::Learned(&folder::read_policy(run)?), sample)
 }
@@ -72,8 +81,7 @@ impl Comparison {
 /// problem is taken from the first run among them.
 pub fn compare(mut config: Config, names: &[String], mut note: impl FnMut(&str)) -> Result<Comparison> {
     let kind = config.kind();
-    config =
-        config.only(|key| [kind.problem_keys, keys::EVALUATION, keys::OUTPUT].iter().any(|keys| is_among(keys, key)));
+    config = without_training(config);
     let heuristic = |name: &str| kind.heuristics.iter().find(|heuristic| heuristic.eq_ignore_ascii_case(name));
     let mut learned: Vec<Weights> = Vec::new();
     for name in names.iter().filter(|name| heuristic(name).is_none()) {
@@ -89,7 +97,7 @@ pub fn compare(mut config: Config, names: &[String], mut note: impl FnMut(&str))
             return Err(Error::in_file(run, format!("this run is of {}, not of {}", stored.kind().name, kind.name)));
         }
         if learned.is_empty() {
-            config = config.over(stored.only(|key| is_among(kind.problem_keys, key)));
+            config = config.over(stored.only(|key| key.is_among(kind.problem_keys)));
         }
         learned.push(folder::read_policy(run)?);
     }
@@ -138,8 +146,10 @@ pub fn compare(mut config: Config, names: &[String], mut note: impl FnMut(&str))
 pub fn report(run: &Path, changes: &[(String, String)]) -> Result<PathBuf> {
     let (header, _) = Reader::of_run(run)?;
     let stored = stored_problem(run)?;
-    let mut config = stored.kind().config_of(changes)?.over(stored);
-    let (problem, sample) = load(&mut config, &mut Inputs::default())?;
+    let mut config = Config::from_flags(stored.kind().name, None, changes)?.over(stored);
+    let mut inputs = Inputs::default();
+    let (problem, sample) = load(&mut config, &mut inputs)?;
+    header.check_inputs(&inputs)?;
     let policy = folder::read_policy(run)?;
     let mut results = problem.evaluate(Policy::Learned(&policy), sample)?.to_table();
     results.rows.extend(facts(&header.totals).into_iter().map(|(name, value)| vec![name.to_owned(), value]));

@@ -41,6 +41,10 @@ impl Key {
         Self { rivals, ..self }
     }
 
+    pub(super) fn is_among(&self, keys: &[Self]) -> bool {
+        keys.iter().any(|other| other.name == self.name)
+    }
+
     pub(super) fn excludes(&self, other: &Self) -> bool {
         self.rivals.contains(&other.name) || other.rivals.contains(&self.name)
     }
@@ -72,5 +76,7 @@ pub const EVALUATION: &[Key] = &[SEED, EVAL_EPISODES];
 pub const TRAINING: &[Key] = &[WORKERS, INTERVAL, INTERVAL_STEPS, EVAL_EVERY];
 /// May be given again to `resume`.
 pub const BUDGET: &[Key] = &[EPISODES, STEPS, ROUNDS, TIME_LIMIT, THREADS, CHECKPOINT_EVERY];
+/// Changes only the speed, of any command.
+pub const SPEED: &[Key] = &[THREADS];
 /// Where results go.
 pub const OUTPUT: &[Key] = &[OUT];

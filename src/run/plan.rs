@@ -56,22 +56,28 @@ impl Plan {
     /// Whether the learning curve has a point after this round.
     pub fn is_on_curve(&self, round: u64) -> bool {
         // By default, the rounds with three significant bits: 1 to 8, 10, 12, 14, 16, 20, …
-        self.eval_every.map_or(round.checked_shr(round.trailing_zeros()) < Some(8), |every| round.is_multiple_of(every))
+        self.eval_every.map_or(has_few_bits(round, 3), |every| round.is_multiple_of(every))
     }
 
-    /// Refuses a run whose workers would not fit in a host like this one.
+    /// Refuses a run whose workers would not fit on this host.
     pub fn check_memory(config: &Config, recipe: &Recipe, cluster: &Cluster) -> Result<()> {
         let mut system = sysinfo::System::new();
         system.refresh_memory();
-        let needed = (recipe.bytes_per_worker * recipe.workers.div_ceil(cluster.ranks())) as u64;
+        let needed = (recipe.bytes_per_worker
+            * (recipe.workers * cluster.ranks_on_this_host()).div_ceil(cluster.ranks())) as u64;
         if needed > system.total_memory() {
             let (needed, present) = (needed >> 30, system.total_memory() >> 30);
             return Err(
-                config.fault(&WORKERS, format!("a rank's workers need {needed} GiB, and this host has {present} GiB"))
+                config.fault(&WORKERS, format!("this host's workers need {needed} GiB, and it has {present} GiB"))
             );
         }
         Ok(())
     }
+}
+
+/// Whether `round` has at most `bits` significant bits. Such rounds thin out geometrically.
+pub(super) fn has_few_bits(round: u64, bits: u32) -> bool {
+    round.checked_shr(round.trailing_zeros()) < Some(1 << bits)
 }
 
 fn read_work(config: &mut Config, steps: &Key, episodes: &Key) -> Result<Option<Work>> {

@@ -29,13 +29,6 @@ pub struct Kind {
 }
 
 impl Kind {
-    /// A config from the names and values of flags.
-    pub fn config_of(&self, flags: &[(String, String)]) -> Result<Config> {
-        let mut config = Config::new(self.name)?;
-        flags.iter().try_for_each(|(name, value)| config.set(name, value).map(drop))?;
-        Ok(config)
-    }
-
     pub(super) fn keys(&self) -> impl Iterator<Item = &'static Key> + use<> {
         [self.problem_keys, self.learner_keys, keys::EVALUATION, keys::TRAINING, keys::BUDGET, keys::OUTPUT]
             .into_iter()

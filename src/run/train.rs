@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::checkpoint::{self, Header};
 use super::folder::{CHECKPOINT, CONFIG, Folder, METRICS, REPORT};
-use super::plan::Plan;
+use super::plan::{Plan, has_few_bits};
 use super::problem::{Policy, Problem, Sample};
 use super::summary::CurvePoint;
 use super::{Driver, Event, Kind, Stop, Summary, evaluate};
@@ -25,6 +25,8 @@ pub(super) struct Training<'a> {
     pub target: Option<(&'static str, f64)>,
     pub header: Header,
     pub folder: Option<Folder>,
+    /// Whether the config differs from the checkpoint's, as after a new budget.
+    pub is_unsaved: bool,
 }
 
 impl Training<'_> {
@@ -82,7 +84,11 @@ impl Training<'_> {
 
     fn learn(&mut self, driver: &mut Driver, checkpointing: &mut Duration) -> Result<Stop> {
         let began = Instant::now();
-        let mut next_checkpoint = self.plan.checkpoint_every.unwrap_or(LEAST_CHECKPOINT_PERIOD);
+        let mut next_checkpoint = if self.is_unsaved {
+            Duration::ZERO
+        } else {
+            self.plan.checkpoint_every.unwrap_or(LEAST_CHECKPOINT_PERIOD)
+        };
         loop {
             if let Some(stop) = self.reason_to_stop(driver, began) {
                 return Ok(stop);
@@ -136,7 +142,8 @@ impl Training<'_> {
 
     fn follow_curve(&mut self) -> Result<()> {
         let is_on_curve = self.plan.is_on_curve(self.header.totals.rounds);
-        if is_on_curve || self.target.is_some() {
+        // A target is checked after every round at first, and then after each 1% or so of them.
+        if is_on_curve || (self.target.is_some() && has_few_bits(self.header.totals.rounds, 7)) {
             let policy = self.policy()?;
             let point = self.curve_point(&policy)?;
             if self.target.is_some_and(|(name, target)| point.metrics.mean(name) >= Some(target)) {

@@ -30,6 +30,7 @@ fn every_format_and_spelling_gives_the_same_jobs() {
         SWF,
         SACCT,
         CSV,
+        &format!("# submit, runtime, cpus\n{CSV}"),
         &SWF.replace(' ', "\t"),
         &SACCT.replace('\n', "|\n"),
         &SACCT.replace("512Mc", "2147484160Mn"),
@@ -83,6 +84,7 @@ fn faults_are_named_with_their_line() {
         ),
         ("submit\truntime\tcpus\n0\t1,500\t1\n", "log:2: \"1,500\" in column"),
         ("submit,runtime,cpus\n", "log:1: the log has no usable jobs"),
+        ("submit,runtime,cpus\n0,5,1\n1700000000,5,1\n", "log: no job is submitted for over 10 years after time 0"),
         ("; only a comment\n", "log:1: the log has no usable jobs"),
     ];
     for (text, message) in cases {

@@ -68,6 +68,10 @@ fn own_resources_are_used_as_given_and_kept_in_the_config() {
         .sum::<f64>();
     assert!((metric(&trained, "mean_response") - run_times / 900.0).abs() < 1e-6);
     assert_eq!(sandbox.json("eval run")["metrics"], trained["metrics"]);
+    sandbox.write("small.toml", "[[resource]]\ncpu = 100\nmem = 8\n");
+    assert!(
+        metric(&sandbox.json("eval run --config small.toml --threads 1"), "mean_response") > 1.1 * run_times / 900.0
+    );
     assert!(metric(&sandbox.json("eval run --load 0.9"), "mean_response") > 1.5 * run_times / 900.0);
 }
 

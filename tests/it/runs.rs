@@ -112,6 +112,19 @@ fn a_running_run_has_a_checkpoint_at_once_and_can_be_evaluated_after_the_next() 
 }
 
 #[test]
+fn a_new_budget_replaces_a_time_limit_and_is_saved_before_its_first_round() {
+    let sandbox = Sandbox::new();
+    sandbox.json("train maze --size 21 --algo ps --time-limit 0s --out run");
+    assert_eq!(sandbox.json("resume run --steps 100000")["steps"], 100_000);
+    let before = sandbox.bytes("run/checkpoint.bin");
+    let mut child = start(&mut sandbox.command("resume run --steps 1e15 --checkpoint-every 1h"), &sandbox.path("run"));
+    wait_for("a checkpoint", || sandbox.bytes("run/checkpoint.bin") != before);
+    child.kill().unwrap();
+    child.wait().unwrap();
+    assert_eq!(sandbox.json("resume run --time-limit 0s")["stopped"], "time-limit");
+}
+
+#[test]
 fn faults_of_the_disk_and_the_files_leave_the_last_good_state_whole() {
     let sandbox = Sandbox::new();
     let train = "train jobs --trace log.csv --workers 2 --interval-steps 500";
@@ -133,6 +146,7 @@ fn faults_of_the_disk_and_the_files_leave_the_last_good_state_whole() {
     let log = sandbox.text("log.csv");
     sandbox.write("log.csv", format!("{log}9999999,5,1\n"));
     sandbox.fails(resume, 2, "log.csv: has changed since the run began");
+    sandbox.fails("report run", 2, "log.csv: has changed since the run began");
     sandbox.write("moved.csv", log);
     assert_eq!(files(), good);
 

@@ -22,7 +22,7 @@ pub const LEARNERS: [&str; 15] = [
     "vms --algo hasac --hidden 16 --batch 32 --buffer 1500 --update-every 20 --steps 24000 --eval-episodes 5",
     "vms --algo dqn --hidden 16 --batch 32 --interval-steps 100 --steps 45000 --eval-episodes 5",
     "vms --algo ppo --hidden 16 --batch 64 --interval-steps 100 --steps 30000 --eval-episodes 5",
-    "jobs --trace log.csv --interval-steps 500 --steps 90000 --eval-episodes 1",
+    "jobs --trace log.csv --load 0.8 --interval-steps 500 --steps 90000 --eval-episodes 1",
 ];
 
 /// An empty folder that commands run in.

@@ -70,6 +70,7 @@ fn each_heuristic_picks_its_own_node() {
 fn all_forms_of_a_trace_read_alike_and_oddities_are_counted() {
     let clean = trace(EVENTS).unwrap();
     assert_eq!(trace(LIFETIMES).unwrap(), clean);
+    assert_eq!(trace(&EVENTS.replace("vmid", "id").replace("time", "timestamp")).unwrap(), clean);
     assert_eq!(
         trace(&format!("March\r\n\r\n{}", EVENTS.replace(',', ";").replace('\n', "\r\n").to_uppercase())).unwrap(),
         clean

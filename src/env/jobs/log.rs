@@ -6,6 +6,8 @@ use crate::input::Tally;
 use crate::{Error, Result};
 
 const YEAR: f64 = 365.25 * 86_400.0;
+/// A longer gap is a 0 among dates, and would make the load meaningless.
+const MAX_GAP_YEARS: f64 = 10.0;
 const MAX_SPAN_YEARS: f64 = 100.0;
 /// Processors and GiB. Anything larger is a marker or a mistake.
 const MAX_DEMAND: f64 = 1e9;
@@ -83,6 +85,15 @@ impl Log {
             let why = self.skipped().unwrap_or_else(|| "it has no rows".to_owned());
             return Err(Error::at_line(path, first_line, format!("the log has no usable jobs: {why}")));
         };
+        if let Some([before, _]) =
+            self.jobs.windows(2).find(|pair| pair[1].submit - pair[0].submit > MAX_GAP_YEARS * YEAR)
+        {
+            let cause = format!(
+                "no job is submitted for over {MAX_GAP_YEARS} years after time {}: write an unknown time as -1",
+                before.submit
+            );
+            return Err(Error::in_file(path, cause));
+        }
         if last.submit - first.submit > MAX_SPAN_YEARS * YEAR {
             let cause = format!(
                 "the submit times span more than the limit of {MAX_SPAN_YEARS} years: they must be seconds or dates"

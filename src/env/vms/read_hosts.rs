@@ -27,7 +27,7 @@ struct HostTable {
 
 impl Host {
     /// The most hosts in a cluster.
-    pub const MAX_COUNT: usize = 100_000;
+    pub const MAX_COUNT: usize = 20_000;
     /// The most nodes in a host.
     pub const MAX_NODES: usize = 64;
 

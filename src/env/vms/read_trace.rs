@@ -10,7 +10,8 @@ use crate::{Error, Result};
 
 const CPU: &[&str] = &["cpu", "cpus", "vcpus", "cores", "flavorvcpus"];
 const MEM: &[&str] = &["mem", "memory", "ram", "flavorram"];
-const TIME: &[&str] = &["time", "at", "arrival"];
+const ID: &[&str] = &["vmid", "id"];
+const TIME: &[&str] = &["time", "at", "arrival", "timestamp"];
 const LIFETIME: &[&str] = &["lt", "lifetime", "duration"];
 /// The seconds between requests that have no times.
 const UNTIMED_GAP: f64 = 60.0;
@@ -29,7 +30,7 @@ impl Trace {
         let size = |row: &Row| Ok(Size::new(amount(row, cpu)?, amount(row, mem)?));
         let kind = table
             .column(&["type"])
-            .filter(|_| lifetime.is_none() && table.column(TIME).or(table.column(&["vmid"])).is_some());
+            .filter(|_| table.column(&["lt"]).is_none() && table.column(TIME).or(table.column(ID)).is_some());
         let time = if lifetime.or(kind).is_some() { Some(needed(TIME)?) } else { table.column(TIME) };
 
         let (mut tally, mut latest, mut count) = (Tally::default(), f64::NEG_INFINITY, 0.0);
@@ -45,7 +46,7 @@ impl Trace {
             Ok::<_, Error>(at)
         };
         let mut trace = if let Some(kind) = kind {
-            let (id, mut events) = (needed(&["vmid", "id"])?, Vec::new());
+            let (id, mut events) = (needed(ID)?, Vec::new());
             table.for_each_fitting_row(|row| {
                 let is_create = row.required(kind, "0 to create or 1 to delete", |text| {
                     number(text).filter(|&kind| kind == 0.0 || kind == 1.0)

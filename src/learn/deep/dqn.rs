@@ -11,10 +11,6 @@ use super::{Agent, Settings};
 use crate::engine::{Rng, Weights};
 use crate::env::{Sight, below};
 
-/// A worker's first steps follow the expert, where there is one.
-const EXPERT_STEPS: u64 = 2000;
-/// ε falls from 1 to its last value over this many of a worker's steps.
-const EXPLORING_STEPS: f32 = 10_000.0;
 const LAST_EPSILON: f32 = 0.01;
 
 /// The network gives each action's advantage, and then the state's value.
@@ -24,6 +20,7 @@ pub struct Dqn {
     target: Mlp,
     replay: Replay,
     steps: u64,
+    exploring_steps: u64,
     #[serde(skip)]
     buffers: Buffers,
 }
@@ -54,7 +51,14 @@ impl Dqn {
     pub fn new((inputs, actions): (usize, usize), settings: &Settings, rng: &mut Rng) -> Self {
         let target = Mlp::new(inputs, &settings.hidden, actions + 1, rng);
         let replay = Replay::new(settings.capacity, Sampling::UNIFORM);
-        Self { online: Trained::new(target.clone()), target, replay, steps: 0, buffers: Buffers::default() }
+        Self {
+            online: Trained::new(target.clone()),
+            target,
+            replay,
+            steps: 0,
+            exploring_steps: settings.exploring_steps,
+            buffers: Buffers::default(),
+        }
     }
 
     fn update(&mut self, settings: &Settings, rng: &mut Rng) -> f32 {
@@ -80,10 +84,10 @@ impl Dqn {
 impl Agent for Dqn {
     fn act(&mut self, sight: &Sight, expert: Option<usize>, rng: &mut Rng) -> usize {
         let (epsilon, mut actions) =
-            ((1.0 - self.steps as f32 / EXPLORING_STEPS).max(LAST_EPSILON), legal_actions(&sight.legal));
+            ((1.0 - self.steps as f32 / self.exploring_steps as f32).max(LAST_EPSILON), legal_actions(&sight.legal));
         let random =
             || (rng.random::<f32>() < epsilon).then(|| actions.nth(below(rng, actions.clone().count()))).flatten();
-        let guided = expert.filter(|_| self.steps < EXPERT_STEPS).or_else(random);
+        let guided = expert.filter(|_| 5 * self.steps < self.exploring_steps).or_else(random);
         guided.unwrap_or_else(|| {
             argmax(self.online.net.outputs(&sight.observation, &mut self.buffers.scratch), &sight.legal)
         })

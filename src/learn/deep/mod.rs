@@ -35,6 +35,8 @@ pub struct Settings {
     pub capacity: usize,
     /// A worker's steps between its updates from the replay buffer.
     pub update_every: u64,
+    /// DQN's ε falls over this many of a worker's steps. The first fifth follow the expert, if there is one.
+    pub exploring_steps: u64,
 }
 
 impl Default for Settings {
@@ -47,6 +49,7 @@ impl Default for Settings {
             batch: 2048,
             capacity: 1_000_000,
             update_every: 64,
+            exploring_steps: 10_000,
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use super::Finished;
 use super::design::{Cell, Design};
-use crate::engine::{Totals, Work};
+use crate::engine::Totals;
 use crate::run::summary::CurvePoint;
 use crate::run::{Metric, Metrics};
 
@@ -55,8 +55,11 @@ impl Run<'_> {
         };
         let measured = |speedup: f64| if self.own.had_cores { speedup } else { f64::NAN };
 
-        let same_work =
-            self.baseline.filter(|baseline| baseline.budget == self.own.budget && baseline.budget != Work::UNLIMITED);
+        let same_work = self.baseline.filter(|baseline| {
+            [baseline, self.own]
+                .iter()
+                .all(|run| run.budget == self.own.budget && run.summary.totals.work.reaches(run.budget))
+        });
         let same_work = same_work.map(|baseline| &baseline.summary.totals);
         let (reached, baseline_reached) =
             (self.reached(design, self.own), self.baseline.and_then(|baseline| self.reached(design, baseline)));

@@ -99,7 +99,7 @@ impl Design {
             grid.into_iter()
                 .try_for_each(|(name, values)| grid_axis(kind, &name, values, &place).map(|axis| axes.push(axis)))?;
         }
-        let mut overrides = kind.config_of(&options.settings)?;
+        let mut overrides = Config::from_flags(kind.name, None, &options.settings)?;
         if options.quick {
             let (quick, place) = quick?.ok_or_else(|| Error::in_file(file, "--quick needs a [quick] table"))?;
             let (lists, single): (Vec<_>, Vec<_>) = quick.into_iter().partition(|(_, value)| value.is_array());

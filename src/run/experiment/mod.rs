@@ -141,7 +141,13 @@ impl Driver<'_> {
         let resolved = config.resolved();
         let digests: Vec<u64> =
             inputs.digests().filter(|(path, _)| config.reads(path)).map(|(_, digest)| digest).collect();
-        Ok((format!("{:032x}.bin", xxh3_128(format!("{resolved}{digests:?}{keeps_policy}").as_bytes())), plan.budget))
+        Ok((
+            format!(
+                "{:032x}.bin",
+                xxh3_128(format!("{resolved}{digests:?}{keeps_policy}{:?}", plan.time_limit).as_bytes())
+            ),
+            plan.budget,
+        ))
     }
 
     fn run_cell(&mut self, config: Config, budget: Work, keeps_policy: bool, place: &str) -> Result<Finished> {

@@ -54,6 +54,8 @@ pub(super) const KIND: Kind = Kind {
 
 const LOG_LIMIT_MIB: u64 = 4096;
 const MAX_RESOURCES: u64 = 4096;
+/// By default, training replays a short log no more often than this.
+const MOST_REPLAYS: u64 = 2000;
 const LONGEST: Duration = Duration::from_secs(100 * 365 * 86_400);
 
 /// The defaults of `sarsa`. Those for logs were chosen within the first 70% of three public logs.
@@ -163,7 +165,7 @@ fn load(config: &mut Config, inputs: &mut Inputs) -> Result<Box<dyn Problem>> {
     if let Some(skipped) = log.skipped() {
         config.note(format!("{name}: {skipped}"));
     }
-    let load = load.or((!are_own).then(|| config.record(&LOAD, 0.6)));
+    let load = load.or_else(|| (!are_own).then(|| config.record(&LOAD, 0.6)));
     let scenario =
         Scenario::logged(resources, report_every, log, load).map_err(|cause| Error::in_file(&path, cause))?;
     let [training, evaluation] = [Span::Training, Span::Evaluation].map(|span| scenario.part(span).len());
@@ -229,8 +231,9 @@ impl Problem for JobsProblem {
                 let learner =
                     learner.annealed_over(config.within_or(&ANNEAL_STEPS, 1..=u64::MAX, tuning.anneal_steps)?);
                 // With a log, each step teaches every resource's chain, and costs as much.
-                let dilution = if self.is_logged() { scenario.resources().div_ceil(8) as u64 } else { 1 };
-                (build(learner), Work::steps(tuning.steps / dilution))
+                let for_log = (MOST_REPLAYS * scenario.part(Span::Training).len() as u64)
+                    .min(tuning.steps / scenario.resources().div_ceil(8) as u64);
+                (build(learner), Work::steps(if self.is_logged() { for_log } else { tuning.steps }))
             }
         };
         Ok(Recipe {

@@ -93,7 +93,7 @@ fn load(config: &mut Config, inputs: &mut Inputs) -> Result<Box<dyn Problem>> {
     if goal.is_none() && grid.goal_cells().next().is_none() {
         let chosen = grid.suggest_goal().ok_or_else(|| config.fault(&MAP, "the map has no free cell"))?;
         config.note(format!("the goal is {chosen}, the free cell nearest the bottom right; --goal X,Y sets another"));
-        goal = Some(config.record(&GOAL, chosen));
+        goal = Some(chosen);
     }
     if let Some(goal) = goal {
         grid = grid.with_goal(goal).map_err(|cause| config.fault(&GOAL, cause))?;

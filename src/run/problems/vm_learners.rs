@@ -4,12 +4,12 @@ use super::td::{ALPHA, GAMMA};
 use crate::Result;
 use crate::engine::Work;
 use crate::env::Mdp;
-use crate::env::vms::{Flat, Reward, Scenario};
+use crate::env::vms::{Episode, Flat, Heuristic, Reward, Scenario};
 use crate::learn::Instructions;
 use crate::learn::deep::{self, Deep, Dqn, OnPolicy, Sac, Sampling};
 use crate::learn::placement::{self, Evolution};
 use crate::run::Config;
-use crate::run::keys::{Key, SEED};
+use crate::run::keys::{Key, SEED, STEPS};
 use crate::run::problem::{Recipe, build, read_workers};
 use crate::run::setting::choices;
 
@@ -58,6 +58,7 @@ fn read_deep(config: &mut Config, replays: bool, workers: usize) -> Result<deep:
         alpha: config.within_or(&ALPHA, 0.0..=f32::MAX, defaults.alpha)?,
         gamma: config.within_or(&GAMMA, 0.0..=1.0, defaults.gamma)?,
         batch: config.within_or(&BATCH, 1..=1 << 20, defaults.batch as u64)? as usize,
+        exploring_steps: defaults.exploring_steps.div_ceil(workers as u64),
         ..defaults
     };
     if replays {
@@ -82,6 +83,11 @@ pub(super) fn recipe<'s>(scenario: &'s Scenario, config: &mut Config, workers: u
             build,
         })
     };
+    let mut from_the_top = Episode::new(scenario, 0..scenario.training_end());
+    from_the_top.play(scenario, &mut Heuristic::FirstFit, |_| ());
+    if from_the_top.is_cut_off() {
+        config.note("first-fit places every training request, so there is little to learn but energy: try fewer hosts");
+    }
     if algo == Algo::Evolution {
         let settings = placement::Settings {
             alpha: config.within_or(&ALPHA, 0.0..=f32::MAX, 0.03)?,
@@ -106,7 +112,13 @@ pub(super) fn recipe<'s>(scenario: &'s Scenario, config: &mut Config, workers: u
     let ((inputs, actions), widest) = (mdp.shape(), settings.hidden.iter().copied().max().unwrap_or(0));
     let (interval, budget) =
         if replays { (4 * settings.update_every, 40_000) } else { (settings.batch as u64, 400_000) };
-    let transitions = 2 * settings.batch + if replays { settings.capacity.min(budget as usize) } else { 0 };
+    let own_steps = (config.get(&STEPS)?.unwrap_or(budget) / workers as u64) as usize;
+    let before_an_update = if replays { settings.update_every as usize } else { settings.batch };
+    if own_steps < before_an_update {
+        config
+            .note(format!("each worker makes {own_steps} steps, and its first update comes after {before_an_update}"));
+    }
+    let transitions = 2 * settings.batch + if replays { settings.capacity.min(own_steps) } else { 0 };
     let bytes = transitions * (8 * inputs + 2 * actions + 16)
         + 64 * widest * (inputs + actions + settings.hidden.iter().sum::<usize>());
     let sac = |sampling, mdp, settings| build(Deep::new(mdp, settings, seed, Sac::with(sampling)));

@@ -145,8 +145,8 @@ impl VmsProblem {
         Ok(episode)
     }
 
-    /// Every policy's measures from one start: placed, the bound, cores, memory, energy and shared energy.
-    fn measure(&self, policies: &[Policy], start: usize) -> Result<Vec<[f64; 6]>> {
+    /// Every policy's measures from one start: placed, the bound, cores, memory, energy, whether it was cut off, and shared energy.
+    fn measure(&self, policies: &[Policy], start: usize) -> Result<Vec<[f64; 7]>> {
         let episodes = policies
             .iter()
             .map(|&policy| self.play(policy, start..self.scenario.requests(), |_| ()))
@@ -164,6 +164,7 @@ impl VmsProblem {
                 cpu,
                 mem,
                 outcome.joules / JOULES_PER_KWH,
+                episode.is_cut_off().into(),
                 shared_joules / JOULES_PER_KWH,
             ]
         };
@@ -205,7 +206,7 @@ impl Problem for VmsProblem {
             .into_par_iter()
             .map(|start| self.measure(policies, start))
             .collect::<Result<Vec<_>>>()?;
-        let names = ["placed", "placed_bound", "cpu_allocated", "mem_allocated", "energy_kwh", "shared_kwh"];
+        let names = ["placed", "placed_bound", "cpu_allocated", "mem_allocated", "energy_kwh", "cut_off", "shared_kwh"];
         let metrics = |policy: usize| {
             let series =
                 |measure: usize| by_start.iter().map(|measures| measures[policy][measure]).collect::<Vec<f64>>();
