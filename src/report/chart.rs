@@ -38,20 +38,21 @@ pub(crate) struct Chart {
     title: String,
     x_label: String,
     series: Vec<Series>,
-    log_x: bool,
+    /// The base of a logarithmic x axis, whose powers get the labels.
+    x_base: Option<f64>,
 }
 
 impl Chart {
     pub fn new(title: &str, x_label: &str, series: Vec<Series>) -> Self {
-        Self { title: title.to_owned(), x_label: x_label.to_owned(), series, log_x: false }
+        Self { title: title.to_owned(), x_label: x_label.to_owned(), series, x_base: None }
     }
 
-    pub fn log_x(mut self) -> Self {
+    pub fn log_x(mut self, base: f64) -> Self {
         for series in &mut self.series {
             series.points.retain(|&(x, ..)| x > 0.0);
-            series.points.iter_mut().for_each(|(x, ..)| *x = x.log10());
+            series.points.iter_mut().for_each(|(x, ..)| *x = x.log(base));
         }
-        Self { log_x: true, ..self }
+        Self { x_base: Some(base), ..self }
     }
 
     /// One picture of `charts` in a grid, each `width` wide, over the legend of the first.
@@ -92,16 +93,16 @@ impl Chart {
             .x_label_area_size(38)
             .y_label_area_size(54)
             .build_cartesian_2d(xs.clone(), ys)?;
-        let is_decades = self.log_x && xs.end - xs.start > 2.0;
+        let labels_powers = self.x_base.is_some() && (2.0..10.0).contains(&(xs.end - xs.start));
         chart
             .configure_mesh()
             .x_desc(&self.x_label)
-            .x_labels(if is_decades { (xs.end - xs.start) as usize + 1 } else { 6 })
+            .x_labels(if labels_powers { (xs.end - xs.start) as usize + 1 } else { 6 })
             .y_labels(6)
             .max_light_lines(0)
             .bold_line_style(BLACK.mix(0.08))
             .label_style((FONT, 14))
-            .x_label_formatter(&|&x| tick(if self.log_x { 10f64.powf(x) } else { x }, if self.log_x { 2 } else { 4 }))
+            .x_label_formatter(&|&x| self.x_base.map_or_else(|| tick(x, 4), |base| tick(base.powf(x), 3)))
             .y_label_formatter(&|&y| tick(y, 5))
             .draw()?;
         for (series, colour) in self.series.iter().zip(COLOURS.iter().cycle()) {

@@ -162,7 +162,7 @@ pub fn report(run: &Path, changes: &[(String, String)]) -> Result<PathBuf> {
 pub(super) fn page(run: &Path, results: Table, curve: &[CurvePoint], picture: &Picture, config: &str) -> String {
     let chart = |(index, metric): (usize, &super::Metric)| {
         let points = curve.iter().map(|point| (point.totals.work.steps as f64, point.metrics.0[index].mean, 0.0));
-        Chart::new(&metric.name, "steps", vec![Series::new("", points)]).log_x()
+        Chart::new(&metric.name, "steps", vec![Series::new("", points)]).log_x(10.0)
     };
     let charts: Vec<Chart> =
         curve.iter().take(1).flat_map(|first| first.metrics.0.iter().enumerate()).map(chart).collect();

@@ -22,6 +22,8 @@ const LEVELS: f64 = 20.0;
 const THRESHOLD: f32 = 0.9;
 /// A report earns 1 if the standard deviation of the loads is below this.
 const BALANCED: f64 = 0.05;
+/// Steps are scaled down where |e|² passes this, since the paper's α would then overshoot and diverge.
+const STEEPEST: f32 = 15.0;
 /// The queue length that is shown to the network as ½.
 const HALF_QUEUE: f32 = 10.0;
 
@@ -110,6 +112,8 @@ pub struct State<Episode> {
     /// The latest state and action: of the last decision, or else of the last report.
     last_input: Vec<f32>,
     last_action: usize,
+    /// |e|² after the last decision.
+    steepness: f32,
 }
 
 impl<E: Scheduling> Rollout for Training<'_, E> {
@@ -121,11 +125,17 @@ impl<E: Scheduling> Rollout for Training<'_, E> {
 
     fn begin(&self, rng: &mut Rng) -> Self::State {
         let (episode, actions) = (self.0.begin(rng), self.0.resources() + 1);
-        State { episode, sight: Sight::default(), last_input: vec![0.0; actions], last_action: below(rng, actions) }
+        State {
+            episode,
+            sight: Sight::default(),
+            last_input: vec![0.0; actions],
+            last_action: below(rng, actions),
+            steepness: 0.0,
+        }
     }
 
     fn play(&self, state: &mut Self::State, sarsa: &mut Sarsa, td: &Td, rng: &mut Rng, steps: u64) -> Work {
-        let State { episode, sight, last_input, last_action } = state;
+        let State { episode, sight, last_input, last_action, steepness } = state;
         td.instructions.run(
             #[inline(always)]
             || {
@@ -136,7 +146,7 @@ impl<E: Scheduling> Rollout for Training<'_, E> {
                     let (hidden, action) = sight.explore(view, &sarsa.net, td.epsilon, rng);
                     match event {
                         Event::Offer => {
-                            sarsa.take_action(0, &sight.input, &hidden, action, td.traces);
+                            *steepness = sarsa.take_action(0, &sight.input, &hidden, action, td.traces);
                             self.0.decide(episode, choice(action, view));
                             done.steps += 1;
                         }
@@ -146,7 +156,11 @@ impl<E: Scheduling> Rollout for Training<'_, E> {
                             let reward = if report.load_variance.sqrt() < BALANCED { periods } else { 0.0 };
                             let last_value = sarsa.net.output(&sarsa.net.hidden(last_input), *last_action);
                             let error = reward + discount * sarsa.net.output(&hidden, action) - last_value;
-                            sarsa.update(0, td.alpha * error, discount_over(td.gamma * td.lambda, report.periods).0);
+                            sarsa.update(
+                                0,
+                                td.alpha * error / (*steepness / STEEPEST).max(1.0),
+                                discount_over(td.gamma * td.lambda, report.periods).0,
+                            );
                         }
                         Event::Cutoff | Event::Drained => return Work { episodes: 1, ..done },
                     }

@@ -66,8 +66,8 @@ pub(super) fn write(
     let page = page
         .table("Measured time", &view.table(MEASURED))
         .text(&format!(
-            "Speed-ups are against one worker. They are given only where every worker had a core, and for fixed work only where the budgets \
-             are equal and {} stay within 5% of the sequential run's. Time to quality ends at the first point of the learning curve that {good_enough}.",
+            "Speed-ups are against the baseline, with one worker. They are given only where every worker had a core, and for fixed work only where both \
+             used up the same budget and {} stay within 5% of the sequential run's. Time to quality ends at the first point of the learning curve that {good_enough}.",
             judged.join(" and ")
         ))
         .table("Where the measured time went", &view.table(SHARES))
@@ -216,7 +216,7 @@ impl View<'_> {
                 points.filter_map(|point| Some((point.totals.work.steps as f64, point.metrics.mean(name)?, 0.0)));
             Series::new(&group.place.join(", "), points)
         };
-        Chart::new(name, "steps", self.groups.iter().map(curve).collect()).log_x()
+        Chart::new(name, "steps", self.groups.iter().map(curve).collect()).log_x(10.0)
     }
 
     /// Measures against the last numeric axis, a line for each value of the others. Without such an
@@ -253,7 +253,7 @@ impl View<'_> {
             let series = |line: &String| {
                 Series::new(line, self.groups.iter().filter(|group| line_of(group) == *line).filter_map(point))
             };
-            Chart::new(name, &self.axes[x_axis], lines.iter().map(series).collect()).log_x()
+            Chart::new(name, &self.axes[x_axis], lines.iter().map(series).collect()).log_x(2.0)
         };
         let timed: &[&str] = match self.groups[0].baseline {
             Some(_) => {
