@@ -14,7 +14,6 @@ use crate::learn::net::{MAX_HIDDEN, Net};
 use crate::learn::td::diverged;
 
 /// Surviving one burst can multiply an episode's length. A pair counts for at most this relative gap.
-
 const MAX_GAP: f64 = 0.1;
 /// The step size has halved after this many rounds.
 const ANNEAL_ROUNDS: f32 = 200.0;
