@@ -114,7 +114,10 @@ impl<'a> Table<'a> {
             let start = record.position().map_or(0, |position| position.byte() as usize);
             let start = start + bytes[start..].iter().take_while(|byte| b"\r\n".contains(byte)).count();
             line += bytes[std::mem::replace(&mut counted, start)..start].iter().filter(|&&byte| byte == ending).count();
-            if record.as_slice().trim().is_empty() || record[0].starts_with('#') || record == header {
+            // A spreadsheet's `#DIV/0!` begins a row, not a comment.
+            let is_comment =
+                record[0].starts_with('#') && (record.len() != header.len() || record[0].starts_with("# "));
+            if record.as_slice().trim().is_empty() || is_comment || record == header {
                 continue;
             }
             let row = Row { table: self, record: &record, line };

@@ -93,6 +93,8 @@ fn all_forms_of_a_trace_read_alike_and_oddities_are_counted() {
         (EVENTS.replace("25", "-25"), "vms:3: \"-25\" in column `cpu` is not a size above 0"),
         (EVENTS.replace("5400,1", "5400,2"), "vms:4: \"2\" in column `type`"),
         (LIFETIMES.replace("5400", "-1"), "vms:2: \"-1\" in column `lt`"),
+        (EVENTS.replace("type", "kind"), "vms:1: no column `type` or `lt`"),
+        ("cpu,mem\n#DIV/0!,4\n".to_owned(), "vms:2: \"#DIV/0!\" in column `cpu`"),
         (LIFETIMES.replace(",at,", ",when,"), "vms:1: no column `time`"),
         (EVENTS[..EVENTS.len() - 8].to_owned(), "vms:6: the file is cut off"),
     ];

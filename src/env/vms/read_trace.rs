@@ -31,6 +31,9 @@ impl Trace {
         let kind = table
             .column(&["type"])
             .filter(|_| table.column(&["lt"]).is_none() && table.column(TIME).or(table.column(ID)).is_some());
+        if lifetime.or(kind).is_none() && table.column(ID).and(table.column(TIME)).is_some() {
+            return Err(table.fault("no column `type` or `lt` says which VMs are deleted"));
+        }
         let time = if lifetime.or(kind).is_some() { Some(needed(TIME)?) } else { table.column(TIME) };
 
         let (mut tally, mut latest, mut count) = (Tally::default(), f64::NEG_INFINITY, 0.0);
