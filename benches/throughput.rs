@@ -5,6 +5,7 @@ use std::fmt::Write;
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
 use dividend::engine::{Cluster, Engine, Learner, Team, Work, stream};
 use dividend::env::jobs::{Heuristic, Log, Resource, Scenario, Span, play};
+use dividend::env::market::{self, Conditions, Provider, Strategy};
 use dividend::env::maze::{Layout, Maze};
 use dividend::env::vms::{self, Episode, Flat, Host, Hosts, Placer, Reward, Rules, Size, Trace};
 use dividend::learn::deep::{self, Deep, Dqn, Sac, Sampling};
@@ -132,9 +133,26 @@ fn vms(criterion: &mut Criterion) {
     rounds(criterion, "dqn-update", Deep::new(flat(), settings(), 0, Dqn::new), 1, 1);
 }
 
+fn market(criterion: &mut Criterion) {
+    let mut group = criterion.benchmark_group("market-messages");
+    for (providers, orders) in [(32, 100), (1000, 850)] {
+        let conditions = Conditions { orders, domains: providers / 8, brokers: providers / 8, ..Conditions::default() };
+        let providers: Vec<Provider> = (0..providers).map(Provider::generated).collect();
+        let scenario = market::Scenario::new(providers, Vec::new(), conditions).unwrap();
+        let play = || {
+            let rng = &mut stream(0, "bench", 0);
+            let mut episode = market::Simulation::new(&scenario, Strategy::ContractNet, conditions.demand, rng);
+            episode.play(&scenario, |_| conditions.pricing);
+            episode.messages()
+        };
+        group.throughput(Throughput::Elements(play()));
+        group.bench_function(scenario.providers().len().to_string(), |bencher| bencher.iter(play));
+    }
+}
+
 criterion_group! {
     name = benches;
     config = Criterion::default().sample_size(20).warm_up_time(std::time::Duration::from_secs(1)).measurement_time(std::time::Duration::from_secs(2));
-    targets = profit_sharing, temporal_difference, jobs, vms
+    targets = profit_sharing, temporal_difference, jobs, vms, market
 }
 criterion_main!(benches);

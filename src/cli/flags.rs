@@ -28,9 +28,8 @@ pub fn command() -> Command {
             .subcommand_value_name("PROBLEM")
             .subcommands(KINDS.iter().map(problem))
     };
-    let moved_inputs = || {
-        any_problem(|key| key.form == Form::Path).into_iter().map(|flag| flag.help("Where the run's input file is now"))
-    };
+    let moved_inputs =
+        || any_problem(Key::is_path).into_iter().map(|flag| flag.help("Where the run's input file is now"));
     Command::new("dividend")
         .about("Parallel reinforcement learning on threads or MPI")
         .version(env!("CARGO_PKG_VERSION"))
@@ -113,6 +112,7 @@ fn flags<'a>(keys: impl IntoIterator<Item = &'a Key>, heading: &'static str) -> 
         flag if key.form == Form::Switch => {
             flag.value_name("BOOL").num_args(0..=1).require_equals(true).default_missing_value("true")
         }
+        flag if key.form == Form::Paths => flag.value_name(key.placeholder).action(ArgAction::Append),
         flag => flag.value_name(key.placeholder).allow_negative_numbers(true),
     };
     keys.into_iter().filter(|key| key.form != Form::Tables).map(|key| flag(key).help_heading(heading)).collect()
@@ -131,6 +131,7 @@ fn any_problem(is_wanted: fn(&Key) -> bool) -> Vec<Arg> {
 
 /// The names and values of the flags that are settings.
 pub fn settings(matches: &ArgMatches) -> Vec<(String, String)> {
-    let value = |name: &str| Some((name.to_owned(), matches.try_get_one::<String>(name).ok()??.clone()));
-    matches.ids().filter(|&id| id != "policies").filter_map(|id| value(id.as_str())).collect()
+    let values = |name: &str| matches.try_get_many::<String>(name).ok().flatten().into_iter().flatten().cloned();
+    let names = matches.ids().map(|id| id.as_str()).filter(|&name| name != "policies");
+    names.flat_map(|name| values(name).map(|value| (name.to_owned(), value))).collect()
 }

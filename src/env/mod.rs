@@ -1,11 +1,15 @@
 //! Simulators, their readers and their heuristics, and the traits through which learners see them.
 
 pub mod jobs;
+pub mod market;
 pub mod maze;
 mod mdp;
 pub mod vms;
 
 pub use mdp::{Mdp, Sight, Transition};
+
+use rand::RngExt;
+use rand_distr::{Distribution, Exp1};
 
 use crate::engine::Rng;
 
@@ -45,6 +49,16 @@ pub trait MoveWorld: Send + Sync + Sized {
 #[inline]
 pub(crate) fn below(rng: &mut Rng, bound: usize) -> usize {
     ((u128::from(rand::Rng::next_u64(rng)) * bound as u128) >> 64) as usize
+}
+
+#[inline(always)]
+fn within(rng: &mut Rng, range: std::ops::Range<f64>) -> f64 {
+    range.start + (range.end - range.start) * rng.random::<f64>()
+}
+
+#[inline(always)]
+fn exponential(rng: &mut Rng, mean: f64) -> f64 {
+    mean * Distribution::<f64>::sample(&Exp1, rng)
 }
 
 /// A uniform choice among the set bits of `mask`, from the top bits of `noise`.

@@ -50,6 +50,12 @@ pub(crate) fn line_at(text: &str, offset: usize) -> usize {
     text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1
 }
 
+pub(crate) fn parse_toml<T: serde::de::DeserializeOwned>(text: &str, path: &Path) -> Result<T> {
+    toml::from_str(text).map_err(|cause| {
+        Error::at_line(path, line_at(text, cause.span().map_or(0, |span| span.start)), cause.message())
+    })
+}
+
 fn line_ending(text: &str) -> char {
     if text.contains('\n') { '\n' } else { '\r' }
 }

@@ -1,5 +1,7 @@
 //! Moments and lengths of time, as logs and spreadsheets write them.
 
+use std::time::Duration;
+
 use jiff::civil::{Date, DateTime, Time};
 use jiff::tz::Offset;
 
@@ -17,6 +19,12 @@ pub(crate) fn seconds(text: &str) -> Option<f64> {
         let is_whole = parts.len() == 3 || (parts.len() == 2 && clock == text);
         is_whole.then_some(86_400.0 * number(days)? + parts.iter().fold(0.0, |sum, part| 60.0 * sum + part))
     })
+}
+
+/// Reads `90s`, `2m 30s`, `1.5h`, or a bare number of seconds.
+pub(crate) fn duration(text: &str) -> Option<Duration> {
+    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    seconds.or_else(|| humantime::parse_duration(text).ok())
 }
 
 /// Seconds since 1970, read with the day first and with the month first. A date such as 01/02/2024

@@ -1,4 +1,4 @@
-//! Line charts as SVG.
+//! Line charts and Gantt charts as SVG.
 
 use plotters::prelude::*;
 
@@ -34,17 +34,25 @@ impl Series {
     }
 }
 
+/// A span of x, its row, and the number of its colour.
+type Bar = (std::ops::Range<f64>, usize, usize);
+
 pub(crate) struct Chart {
     title: String,
     x_label: String,
     series: Vec<Series>,
+    bars: Vec<Bar>,
     /// The base of a logarithmic x axis, whose powers get the labels.
     x_base: Option<f64>,
 }
 
 impl Chart {
     pub fn new(title: &str, x_label: &str, series: Vec<Series>) -> Self {
-        Self { title: title.to_owned(), x_label: x_label.to_owned(), series, x_base: None }
+        Self { title: title.to_owned(), x_label: x_label.to_owned(), series, bars: Vec::new(), x_base: None }
+    }
+
+    pub fn bars(title: &str, x_label: &str, bars: Vec<Bar>) -> Self {
+        Self { bars, ..Self::new(title, x_label, Vec::new()) }
     }
 
     pub fn log_x(mut self, base: f64) -> Self {
@@ -55,10 +63,11 @@ impl Chart {
         Self { x_base: Some(base), ..self }
     }
 
-    /// One picture of `charts` in a grid, each `width` wide, over the legend of the first.
+    /// One picture of `charts` in a grid, each `width` wide, over the legend of the first with lines.
     pub fn svg(charts: &[Self], columns: usize, width: u32) -> String {
+        let with_lines = charts.iter().find(|chart| chart.bars.is_empty());
         let names: Vec<&str> =
-            charts.iter().take(1).flat_map(|chart| &chart.series).map(|series| series.name.as_str()).collect();
+            with_lines.iter().flat_map(|chart| &chart.series).map(|series| series.name.as_str()).collect();
         let names = if names == [""] { &[] } else { &names[..] };
         let (rows, whole_width) = (charts.len().div_ceil(columns), width * columns as u32);
         let entry_width = 45 + 7 * names.iter().map(|name| name.chars().count() as u32).max().unwrap_or(0);
@@ -83,9 +92,11 @@ impl Chart {
     }
 
     fn draw(&self, area: &Area) -> Drawn {
-        let points = || self.series.iter().flat_map(|series| &series.points);
-        let xs = span(points().map(|&(x, ..)| x));
-        let ys = span(points().flat_map(|&(_, y, margin)| [y - margin, y + margin]));
+        let corners = |(xs, row, _): &Bar| [(xs.start, *row as f64 - 0.4), (xs.end, *row as f64 + 0.4)];
+        let of_bars = || self.bars.iter().flat_map(corners).map(|(x, y)| (x, y, 0.0));
+        let points = || self.series.iter().flat_map(|series| &series.points).copied().chain(of_bars());
+        let xs = span(points().map(|(x, ..)| x));
+        let ys = span(points().flat_map(|(_, y, margin)| [y - margin, y + margin]));
         let mut chart = ChartBuilder::on(area)
             .caption(&self.title, (FONT, 18))
             .margin(10)
@@ -105,6 +116,8 @@ impl Chart {
             .x_label_formatter(&|&x| self.x_base.map_or_else(|| tick(x, 4), |base| tick(base.powf(x), 3)))
             .y_label_formatter(&|&y| tick(y, 5))
             .draw()?;
+        let bar = |bar: &Bar| Rectangle::new(corners(bar), COLOURS[bar.2 % COLOURS.len()].filled());
+        chart.draw_series(self.bars.iter().map(bar))?;
         for (series, colour) in self.series.iter().zip(COLOURS.iter().cycle()) {
             let is_sparse = series.points.len() <= 24;
             let line = LineSeries::new(series.points.iter().map(|&(x, y, _)| (x, y)), colour.filled().stroke_width(2));

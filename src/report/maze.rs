@@ -85,6 +85,7 @@ pub(crate) fn maze_picture(maze: &Maze, name: &str, moves: &[u8], regions: Optio
     Picture {
         title: format!("Policy of {name}"),
         caption: caption.to_owned(),
+        sources: Vec::new(),
         media_type: "image/png",
         bytes: encode(&pixels, width),
     }

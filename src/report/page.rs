@@ -19,6 +19,8 @@ pub(crate) struct Picture {
     pub caption: String,
     pub media_type: &'static str,
     pub bytes: Vec<u8>,
+    /// Files with the data behind it, and their names.
+    pub sources: Vec<(&'static str, Vec<u8>)>,
 }
 
 impl Picture {
@@ -28,6 +30,7 @@ impl Picture {
             caption: caption.to_owned(),
             media_type: "image/svg+xml",
             bytes: svg.into_bytes(),
+            sources: Vec::new(),
         }
     }
 }

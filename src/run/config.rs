@@ -9,7 +9,7 @@ use toml::{Spanned, Table, Value};
 use super::keys::{Form, Key};
 use super::setting::Setting;
 use super::{FORMAT, KINDS, Kind, check_format};
-use crate::input::{line_at, read_text};
+use crate::input::{parse_toml, read_text};
 use crate::{Error, Result};
 
 pub(super) const CONFIG_LIMIT_MIB: u64 = 16;
@@ -49,9 +49,7 @@ pub(super) fn key_name(typed: &str) -> String {
 
 /// A TOML file's top-level entries in order, each with its place.
 pub(super) fn entries(text: &str, path: &Path) -> Result<Vec<(String, Value, Place)>> {
-    let table: std::collections::BTreeMap<Spanned<String>, Value> = toml::from_str(text).map_err(|cause| {
-        Error::at_line(path, line_at(text, cause.span().map_or(0, |span| span.start)), cause.message())
-    })?;
+    let table: std::collections::BTreeMap<Spanned<String>, Value> = parse_toml(text, path)?;
     let mut entries = Vec::from_iter(table);
     entries.sort_by_key(|(name, _)| name.span().start);
     let mut counted = (0, 1);
@@ -71,12 +69,17 @@ pub(super) fn as_typed(value: &Value) -> String {
     }
 }
 
+/// A list's items, or a single value as a list of one.
+fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
+}
+
 fn located(place: Option<&Place>, cause: impl Display) -> Error {
     place.map_or_else(|| Error::input(&cause), |(path, line)| Error::at_line(path, *line, &cause))
 }
 
 impl Config {
-    /// No settings yet, for the problem `maze`, `jobs` or `vms`.
+    /// No settings yet, for one of the [`KINDS`] of problem.
     pub fn new(problem: &str) -> Result<Self> {
         let kind = KINDS.iter().find(|kind| kind.name.eq_ignore_ascii_case(problem)).ok_or_else(|| {
             let names: Vec<_> = KINDS.iter().map(|kind| kind.name).collect();
@@ -151,8 +154,14 @@ impl Config {
         {
             return Err(located(place.as_ref(), format!("give either `{}` or `{name}`, not both", rival.key.name)));
         }
-        if let (Form::Path, Some((file, _))) = (key.form, &place) {
-            value = file.with_file_name("").join(as_typed(&value)).display().to_string().into();
+        let folder = place.as_ref().map_or(PathBuf::new(), |(file, _)| file.with_file_name(""));
+        let rooted = |path: &Value| Value::from(folder.join(as_typed(path)).display().to_string());
+        if key.form == Form::Path {
+            value = rooted(&value);
+        } else if key.form == Form::Paths {
+            let earlier =
+                self.given.iter().filter(|given| given.key.name == name).flat_map(|given| items(&given.value));
+            value = Value::Array(earlier.cloned().chain(items(&value).iter().map(rooted)).collect());
         }
         self.given.retain(|given| given.key.name != name);
         self.given.push(Given { key, value, place, was_read: false });
@@ -231,6 +240,14 @@ impl Config {
         Ok(self.record(key, value))
     }
 
+    pub(super) fn paths(&mut self, key: &Key) -> Result<Vec<PathBuf>> {
+        let Some(value) = self.take(key) else { return Ok(Vec::new()) };
+        let paths =
+            items(&value).iter().map(|path| PathBuf::parse(&as_typed(path))).collect::<std::result::Result<_, _>>();
+        let paths = paths.map_err(|cause| self.fault(key, cause))?;
+        Ok(self.record(key, paths))
+    }
+
     pub(super) fn tables<T: serde::de::DeserializeOwned>(&mut self, key: &Key) -> Result<Option<Vec<T>>> {
         let tables = self.take(key).map(Value::try_into).transpose();
         tables.map_err(|cause: toml::de::Error| self.fault(key, cause.message()))
@@ -248,7 +265,7 @@ impl Config {
 
     /// Whether a setting that was read names the file `path`.
     pub(super) fn reads(&self, path: &Path) -> bool {
-        self.resolved.values().any(|value| value.as_str() == path.to_str())
+        self.resolved.values().flat_map(items).any(|value| value.as_str() == path.to_str())
     }
 
     /// Every setting that was read, defaults included.

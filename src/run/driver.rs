@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::checkpoint::{self, Header, Reader};
 use super::folder::{CHECKPOINT, CONFIG, Folder, METRICS, POLICY, REPORT};
-use super::keys::{self, EPISODES, Form, OUT, STEPS, THREADS};
+use super::keys::{self, EPISODES, OUT, STEPS, THREADS};
 use super::plan::Plan;
 use super::train::Training;
 use super::{Config, Metrics, Summary};
@@ -99,7 +99,7 @@ impl<'a> Driver<'a> {
         let (header, reader) = Reader::of_run(run)?;
         let stored = Config::from_toml(&header.config, &run.join(CONFIG))?;
         let changes = Config::from_flags(stored.kind().name, None, changes)?;
-        let may_change = |key: &keys::Key| key.is_among(keys::BUDGET) || key.form == Form::Path;
+        let may_change = |key: &keys::Key| key.is_among(keys::BUDGET) || key.is_path();
         if let Some(key) = changes.given_keys().find(|key| !may_change(key)) {
             return Err(changes.fault(key, "cannot change once a run has begun"));
         }
@@ -126,7 +126,7 @@ impl<'a> Driver<'a> {
                 let folder = match out {
                     Some(out) => Folder::claim_unused(
                         &out,
-                        &[CHECKPOINT, CONFIG, METRICS, POLICY, REPORT, config.kind().picture],
+                        &[&[CHECKPOINT, CONFIG, METRICS, POLICY, REPORT], config.kind().files].concat(),
                     )?,
                     None => Folder::claim_new(&format!("{}-{}", config.kind().name, recipe.algo))?,
                 };

@@ -120,7 +120,7 @@ pub fn compare(mut config: Config, names: &[String], mut note: impl FnMut(&str))
     let metrics = problem.evaluate_together(&Vec::from_iter(policies.iter().map(|&(_, policy)| policy)), sample)?;
     let scores = names.iter().cloned().zip(metrics).collect();
     let folder = match out {
-        Some(out) => Folder::claim_unused(&out, &["comparison.json", REPORT, kind.picture])?,
+        Some(out) => Folder::claim_unused(&out, &[&["comparison.json", REPORT], kind.files].concat())?,
         None => Folder::claim_new(&format!("compare-{}", kind.name))?,
     };
     let comparison = Comparison { policies: scores, out: folder.path().to_owned() };
@@ -137,7 +137,7 @@ pub fn compare(mut config: Config, names: &[String], mut note: impl FnMut(&str))
     }
     let page = page.picture(&picture).config(&config.resolved());
     folder.write("comparison.json", format!("{:#}\n", comparison.to_json()))?;
-    folder.write(kind.picture, &picture.bytes)?;
+    folder.write_picture(kind, &picture)?;
     folder.write(REPORT, page.into_html())?;
     Ok(comparison)
 }

@@ -5,8 +5,9 @@ use std::io::{BufWriter, ErrorKind, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use super::{FORMAT, check_format};
+use super::{FORMAT, Kind, check_format};
 use crate::engine::Weights;
+use crate::report::Picture;
 use crate::{Error, Result};
 
 pub(super) const CHECKPOINT: &str = "checkpoint.bin";
@@ -83,6 +84,11 @@ impl Folder {
 
     pub fn write(&self, name: &str, bytes: impl AsRef<[u8]>) -> Result<()> {
         write_file(&self.path.join(name), bytes.as_ref())
+    }
+
+    pub fn write_picture(&self, kind: &Kind, picture: &Picture) -> Result<()> {
+        picture.sources.iter().try_for_each(|(name, bytes)| self.write(name, bytes))?;
+        self.write(kind.files[0], &picture.bytes)
     }
 
     pub fn write_policy(&self, policy: &Weights, problem: &str) -> Result<()> {

@@ -7,6 +7,8 @@ pub enum Form {
     Plain,
     /// A file or folder. In a config file it is relative to that file.
     Path,
+    /// Files. Its flag may be repeated.
+    Paths,
     /// True or false. Its flag takes no value.
     Switch,
     /// An array of tables, which only a config file can give.
@@ -39,6 +41,11 @@ impl Key {
 
     pub(super) const fn instead_of(self, rivals: &'static [&'static str]) -> Self {
         Self { rivals, ..self }
+    }
+
+    /// Whether it names files or a folder.
+    pub fn is_path(&self) -> bool {
+        matches!(self.form, Form::Path | Form::Paths)
     }
 
     pub(super) fn is_among(&self, keys: &[Self]) -> bool {

@@ -23,8 +23,8 @@ pub struct Kind {
     pub(super) quality: &'static [(&'static str, bool)],
     /// Two metrics that a comparison plots against each other.
     pub(super) trade_off: Option<(&'static str, &'static str)>,
-    /// The name of the file that [`Problem::draw`] makes.
-    pub(super) picture: &'static str,
+    /// The names of the picture that [`Problem::draw`] makes, and then of its sources.
+    pub(super) files: &'static [&'static str],
     pub(super) load: fn(&mut Config, &mut Inputs) -> Result<Box<dyn Problem>>,
 }
 

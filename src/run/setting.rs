@@ -74,8 +74,7 @@ impl<T: Setting> Setting for Vec<T> {
 
 /// Reads `90s`, `2m 30s`, `1.5h`, or a bare number of seconds.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
-    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    seconds.or_else(|| humantime::parse_duration(text).ok()).ok_or_else(|| "expected a time, such as 90s or 2h".into())
+    crate::input::time::duration(text).ok_or_else(|| "expected a time, such as 90s or 2h".into())
 }
 
 impl Setting for Duration {

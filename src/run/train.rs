@@ -74,7 +74,7 @@ impl Training<'_> {
             }
             folder.write(CONFIG, &config)?;
             folder.write(METRICS, curve_table(&summary.curve).to_csv())?;
-            folder.write(self.kind.picture, &picture.bytes)?;
+            folder.write_picture(self.kind, &picture)?;
             folder
                 .write(REPORT, evaluate::page(folder.path(), summary.to_table(), &summary.curve, &picture, &config))?;
             folder.log(&format!("stopped at round {}: {stopped}", summary.totals.rounds))?;

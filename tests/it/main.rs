@@ -5,6 +5,7 @@ mod experiments;
 mod job_logs;
 mod jobs;
 mod maps;
+mod market;
 mod mazes;
 #[cfg(feature = "mpi")]
 mod mpi;

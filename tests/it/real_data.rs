@@ -128,3 +128,19 @@ fn a_request_list_is_placed_on_unequal_hosts() {
     let trained = sandbox.json("train vms --trace data/vms/huawei-requests-c1.csv --cluster data/vms/huawei-hosts.csv --steps 20000 --starts 4000");
     assert_eq!(metric(&trained, "placed"), 998.0);
 }
+
+#[test]
+fn contract_net_meets_most_slas_on_real_workflows_and_costs_less_than_the_fast_brokers() {
+    let Some(sandbox) = with_data() else { return };
+    for (name, tasks) in
+        [("bacass-dirt02", 11.0), ("montage-chameleon-dss-05d", 58.0), ("srasearch-chameleon-10a", 22.0)]
+    {
+        let policies = "contract-net,fastest,heft,cheapest,random";
+        let compared =
+            sandbox.json(&format!("compare market --workflow data/workflows/{name}-001.json --policies {policies}"));
+        let [ours, rivals @ ..] = &compared["policies"].as_array().unwrap()[..] else { panic!("{compared}") };
+        assert_eq!(metric(ours, "tasks_submitted"), 100.0 * tasks);
+        assert!(rivals.iter().all(|rival| metric(ours, "sla_met") > metric(rival, "sla_met")), "{compared}");
+        assert!(rivals[..2].iter().all(|rival| metric(ours, "mean_cost") < metric(rival, "mean_cost")), "{compared}");
+    }
+}

@@ -7,7 +7,7 @@ use serde_json::Value;
 pub const BINARY: &str = env!("CARGO_BIN_EXE_dividend");
 
 /// One small run of every learner, long enough for several rounds.
-pub const LEARNERS: [&str; 15] = [
+pub const LEARNERS: [&str; 16] = [
     "maze --size 41 --algo ps-v1 --interval 20 --episodes 6000",
     "maze --size 41 --algo ps-v2 --interval 20 --episodes 6000",
     "maze --size 41 --algo ps-v3 --interval-steps 9999 --steps 3000000",
@@ -22,6 +22,7 @@ pub const LEARNERS: [&str; 15] = [
     "vms --algo hasac --hidden 16 --batch 32 --buffer 1500 --update-every 20 --steps 24000 --eval-episodes 5",
     "vms --algo dqn --hidden 16 --batch 32 --interval-steps 100 --steps 45000 --eval-episodes 5",
     "vms --algo ppo --hidden 16 --batch 64 --interval-steps 100 --steps 30000 --eval-episodes 5",
+    "market --resources 8 --orders 30 --loss 0.05 --uptime 4h --interval-steps 20 --steps 3000 --eval-episodes 1",
     "jobs --trace log.csv --load 0.8 --interval-steps 500 --steps 90000 --eval-episodes 1",
 ];
 

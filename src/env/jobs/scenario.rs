@@ -3,13 +3,12 @@
 use std::ops::Range;
 
 use rand::{RngExt, SeedableRng};
-use rand_distr::{Distribution, Exp1};
 use serde::{Deserialize, Serialize};
 
 use super::resource::Task;
 use super::{Choice, Event, Job, Log, Scheduling, Simulation, Usage, View};
 use crate::engine::Rng;
-use crate::env::below;
+use crate::env::{below, exponential, within};
 use crate::{Error, Result};
 
 const EPISODE_SECONDS: f64 = 48.0 * 3600.0;
@@ -269,14 +268,4 @@ fn smallest(resources: &[Resource]) -> [f64; 2] {
 
 fn middle(range: Range<f64>) -> f64 {
     range.start.midpoint(range.end)
-}
-
-#[inline(always)]
-fn within(rng: &mut Rng, range: Range<f64>) -> f64 {
-    range.start + (range.end - range.start) * rng.random::<f64>()
-}
-
-#[inline(always)]
-pub(super) fn exponential(rng: &mut Rng, mean: f64) -> f64 {
-    mean * Distribution::<f64>::sample(&Exp1, rng)
 }

@@ -6,9 +6,10 @@ use rand::SeedableRng;
 use serde::{Deserialize, Serialize};
 
 use super::resource::{Ledger, Running, Task};
-use super::scenario::{Arrivals, exponential};
+use super::scenario::Arrivals;
 use super::{Choice, Event, Outcome, Report, Scenario, Seen, Usage, View};
 use crate::engine::Rng;
+use crate::env::exponential;
 
 /// Sums over the reports made while jobs arrive.
 #[derive(Debug, Default, Serialize, Deserialize)]

@@ -1,10 +1,12 @@
 //! SARSA(λ) over a small network, by parallel rollouts whose weight deltas the master averages.
 //!
 //! [`Sarsa`] is the update rule and [`Parallel`] puts it on the engine. A [`Rollout`] says what the
-//! network sees and earns: [`paper`] as published for job scheduling, and [`scorer`] our own.
+//! network sees and earns: [`paper`] as published for job scheduling, [`scorer`] our own, and
+//! [`pricing`] for a market's seller.
 
 pub mod paper;
 mod parallel;
+pub mod pricing;
 mod rule;
 pub mod scorer;
 mod scores;

@@ -53,7 +53,7 @@ pub(super) fn write(
     }
     for (number, group) in (1..).zip(&view.groups) {
         if let Some(picture) = draw(&group.runs[0])? {
-            folder.write(&format!("{number}-{}", design.kind.picture), &picture.bytes)?;
+            folder.write(&format!("{number}-{}", design.kind.files[0]), &picture.bytes)?;
             let place: Vec<String> = view.place(group).iter().map(|(axis, value)| format!("{axis} {value}")).collect();
             page = page.picture(&Picture { title: format!("{}: {}", picture.title, place.join(", ")), ..picture });
         }

@@ -7,6 +7,7 @@ use rayon::prelude::*;
 use serde::Deserialize;
 use strum::VariantNames;
 
+use super::outages::{self, DOWNTIME, LONGEST, Outages};
 use super::td::{self, ALPHA, EPSILON, GAMMA, LAMBDA, TRACES};
 use crate::engine::{Work, stream};
 use crate::env::jobs::{Heuristic, Log, Outcome, Resource, Scenario, Scheduler, Scheduling, Snapshot, Span, play};
@@ -18,7 +19,7 @@ use crate::report::{LoadHistory, Picture, load_picture};
 use crate::run::keys::{Form, Key, SEED};
 use crate::run::problem::{Policy, Problem, Recipe, Sample, build, read_workers};
 use crate::run::setting::choices;
-use crate::run::{Config, Kind, Metric, Metrics, parse_duration};
+use crate::run::{Config, Kind, Metric, Metrics};
 use crate::{Error, Result};
 
 const TRACE: Key =
@@ -28,9 +29,7 @@ const RESOURCES: Key = Key::new("resources", "N", "Resources, with the paper's u
 const RESOURCE: Key = Key::new("resource", "", "Your own resources").form(Form::Tables).instead_of(&["resources"]);
 const LOAD: Key = Key::new("load", "SHARE", "Offered work as a share of the capacity [default: 0.6]");
 const REPORT_EVERY: Key = Key::new("report-every", "TIME", "Time between load reports [default: 120s]");
-const UPTIME: Key = Key::new("uptime", "TIME", "Mean time until a resource leaves [default: 24h]");
-const DOWNTIME: Key = Key::new("downtime", "TIME", "Mean time until it returns; 0 for no outages [default: 30m]");
-
+const UPTIME: Key = outages::uptime("Mean time until a resource leaves [default: 24h]");
 const EPISODE_LENGTH: Key = Key::new("episode-length", "TIME", "Length of a generated training episode [default: 48h]");
 
 const ALGO: Key = Key::new("algo", "NAME", "sarsa or sarsa-paper [default: sarsa]");
@@ -48,7 +47,7 @@ pub(super) const KIND: Kind = Kind {
     heuristics: Heuristic::VARIANTS,
     quality: &[("load_std", false), ("mean_response", false)],
     trade_off: None,
-    picture: "load.svg",
+    files: &["load.svg"],
     load,
 };
 
@@ -56,7 +55,6 @@ const LOG_LIMIT_MIB: u64 = 4096;
 const MAX_RESOURCES: u64 = 4096;
 /// By default, training replays a short log no more often than this.
 const MOST_REPLAYS: u64 = 2000;
-const LONGEST: Duration = Duration::from_secs(100 * 365 * 86_400);
 
 /// The defaults of `sarsa`. Those for logs were chosen within the first 70% of three public logs.
 struct Tuning {
@@ -119,23 +117,19 @@ struct JobsProblem {
 
 /// The resources, and whether they are the user's own.
 fn read_resources(config: &mut Config) -> Result<(Vec<Resource>, bool)> {
-    let uptime = config.within_or(&UPTIME, Duration::from_secs(60)..=LONGEST, Duration::from_secs(24 * 3600))?;
-    let downtime = config.within_or(&DOWNTIME, Duration::ZERO..=LONGEST, Duration::from_secs(1800))?;
+    let outages = Outages::read(config, &UPTIME, 86_400.0)?;
     let Some(tables) = config.tables::<ResourceTable>(&RESOURCE)? else {
         let count = config.within_or(&RESOURCES, 1..=MAX_RESOURCES, 8)? as usize;
-        return Ok((Resource::paper_grid(count, uptime.as_secs_f64(), downtime.as_secs_f64()), false));
+        return Ok((Resource::paper_grid(count, outages.uptime, outages.downtime), false));
     };
     let mut resources = Vec::new();
     for (number, table) in (1..).zip(tables) {
         let fault = |cause: &str| config.fault(&RESOURCE, format!("number {number}: {cause}"));
-        let seconds = |time: Option<toml::Value>, default: Duration| {
-            let time = time.map_or(Ok(default), |time| parse_duration(&crate::run::config::as_typed(&time)));
-            time.map(|time| time.min(LONGEST).as_secs_f64()).map_err(|cause| fault(&cause))
-        };
-        let (uptime, downtime, count) =
-            (seconds(table.uptime, uptime)?, seconds(table.downtime, downtime)?, table.count.unwrap_or(1));
-        if ![table.cpu, table.mem].iter().all(|size| (1e-3..=1e9).contains(size)) || uptime < 60.0 || count == 0 {
-            return Err(fault("cpu and mem must be from 0.001 to 1e9, count at least 1, and uptime at least 1m"));
+        let Outages { uptime, downtime } =
+            outages.overridden(table.uptime.as_ref(), table.downtime.as_ref()).map_err(|cause| fault(&cause))?;
+        let count = table.count.unwrap_or(1);
+        if ![table.cpu, table.mem].iter().all(|size| (1e-3..=1e9).contains(size)) || count == 0 {
+            return Err(fault("cpu and mem must be from 0.001 to 1e9, and count at least 1"));
         }
         if count > MAX_RESOURCES - resources.len() as u64 {
             return Err(fault(&format!("past the limit of {MAX_RESOURCES} resources")));

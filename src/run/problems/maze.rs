@@ -46,7 +46,7 @@ pub(super) const KIND: Kind = Kind {
     heuristics: &["shortest"],
     quality: &[("success_rate", true), ("path_stretch", false)],
     trade_off: None,
-    picture: "policy.png",
+    files: &["policy.png"],
     load,
 };
 

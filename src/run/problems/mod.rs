@@ -1,7 +1,10 @@
 //! Each problem's settings, learners and defaults.
 
 mod jobs;
+mod market;
+mod market_settings;
 mod maze;
+mod outages;
 mod td;
 mod vm_learners;
 mod vms;
@@ -9,4 +12,4 @@ mod vms;
 use super::Kind;
 
 /// Every problem. A new one is registered here.
-pub static KINDS: &[Kind] = &[maze::KIND, jobs::KIND, vms::KIND];
+pub static KINDS: &[Kind] = &[maze::KIND, jobs::KIND, vms::KIND, market::KIND];

@@ -57,7 +57,7 @@ pub(super) const KIND: Kind = Kind {
     heuristics: Heuristic::VARIANTS,
     quality: &[("placed", true)],
     trade_off: Some(("shared_kwh", "placed")),
-    picture: "cluster.svg",
+    files: &["cluster.svg"],
     load,
 };
 
