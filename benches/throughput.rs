@@ -62,7 +62,11 @@ fn temporal_difference(criterion: &mut Criterion) {
         let problem = &grid(resources);
         let published = Parallel::new(paper::Training(problem), paper::DEFAULTS, 0);
         rounds(criterion, &format!("sarsa-paper/{resources}"), published, 1, 1 << 16);
-        let ours = Parallel::new(scorer::Training { problem, balance_weight: 40.0, rebate: 0.0 }, paper::DEFAULTS, 0);
+        let ours = Parallel::new(
+            scorer::Training { problem, rewards: scorer::Rewards { balance_weight: 40.0, rebate: 0.0 } },
+            paper::DEFAULTS,
+            0,
+        );
         rounds(criterion, &format!("sarsa/{resources}"), ours, 1, 1 << 16);
     }
 }

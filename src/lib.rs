@@ -6,6 +6,7 @@ pub mod env;
 mod error;
 pub mod input;
 pub mod learn;
+pub mod live;
 pub mod report;
 pub mod run;
 

@@ -6,23 +6,44 @@ use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 use dividend::run::keys::{self, Form, Key};
 use dividend::run::{KINDS, Kind};
 
-/// The commands that stop at a round's edge on a signal.
-pub const TRAINING_COMMANDS: [&str; 3] = ["train", "resume", "experiment"];
+/// The commands that stop in good order on a signal.
+pub const STOPPABLE: [&str; 4] = ["train", "resume", "experiment", "dispatch"];
 
-const EXAMPLES: &str = "Examples:
-  dividend train maze --map den312d.map --out runs/den
-  dividend eval runs/den --from 20,10
-  mpirun -n 16 dividend train maze --algo ps-v5 --workers 15
-  dividend train jobs --trace cluster.swf --out runs/cluster
-  dividend compare jobs --policies llf,llf-tracked,runs/cluster
-  dividend train vms --trace requests.csv --hosts 20";
+/// Each command's examples, one a line. Those of `train` and `compare` come from the problems.
+const EXAMPLES: [(&str, &str); 7] = [
+    ("resume", "dividend resume runs/cluster --steps 1e8"),
+    ("eval", "dividend eval runs/cluster --resources 32 --load 0.8"),
+    ("experiment", "dividend experiment experiments/interval.toml --quick"),
+    ("report", "dividend report runs/cluster"),
+    (
+        "decide",
+        "echo '{\"x\": 1, \"y\": 1}' | dividend decide runs/maze\ndividend decide vms --policy first-fit --hosts 20",
+    ),
+    (
+        "dispatch",
+        "dividend dispatch commands.txt --slots 4 --out batch
+mpirun -n 16 dividend dispatch commands.txt --policy runs/cluster --out batch --resume",
+    ),
+    ("completions", "dividend completions bash > ~/.local/share/bash-completion/completions/dividend"),
+];
+const FIRST_STEPS: &str = "dividend train maze
+mpirun -n 16 dividend train maze --algo ps-v5 --workers 15
+dividend train jobs --trace cluster.swf --out runs/cluster
+dividend compare jobs --policies llf,llf-tracked,runs/cluster
+dividend dispatch commands.txt --slots 4";
+
+fn with_examples(command: Command, examples: &str) -> Command {
+    command.after_help(format!("Examples:\n  {}", examples.replace('\n', "\n  ")))
+}
 
 pub fn command() -> Command {
     let run = || Arg::new("RUN").help("A run folder").required(true).value_parser(value_parser!(PathBuf));
     let json = Arg::new("json").long("json").help("Print one JSON object").action(ArgAction::SetTrue).global(true);
     let by_problem = |name, about, flags: fn(Command, &Kind) -> Command| {
-        let problem = |kind: &Kind| flags(Command::new(kind.name).about(kind.about), kind).arg(config());
-        Command::new(name)
+        let problem = |kind: &Kind| {
+            with_examples(flags(Command::new(kind.name).about(kind.about), kind).arg(config()), kind.examples)
+        };
+        with_examples(Command::new(name), FIRST_STEPS)
             .about(about)
             .subcommand_required(true)
             .subcommand_value_name("PROBLEM")
@@ -30,10 +51,9 @@ pub fn command() -> Command {
     };
     let moved_inputs =
         || any_problem(Key::is_path).into_iter().map(|flag| flag.help("Where the run's input file is now"));
-    Command::new("dividend")
+    let command = Command::new("dividend")
         .about("Parallel reinforcement learning on threads or MPI")
         .version(env!("CARGO_PKG_VERSION"))
-        .after_help(EXAMPLES)
         .subcommand_required(true)
         .arg_required_else_help(true)
         .args_override_self(true)
@@ -58,6 +78,27 @@ pub fn command() -> Command {
         .subcommand(by_problem("compare", "Evaluate heuristics and runs on the same episodes", compare))
         .subcommand(experiment())
         .subcommand(Command::new("report").about("Write a run's HTML report").arg(run()).args(moved_inputs()))
+        .subcommand(decide())
+        .subcommand(super::dispatch::command())
+        .subcommand(
+            Command::new("completions")
+                .about("Print completions for a shell")
+                .arg(Arg::new("SHELL").required(true).value_parser(value_parser!(clap_complete::Shell))),
+        );
+    EXAMPLES.into_iter().fold(with_examples(command, FIRST_STEPS), |command, (name, examples)| {
+        command.mut_subcommand(name, |subcommand| with_examples(subcommand, examples))
+    })
+}
+
+fn decide() -> Command {
+    let subject = Arg::new("RUN").help("A run folder, or a problem with --policy").value_parser(value_parser!(PathBuf));
+    Command::new("decide")
+        .about("Answer JSON Lines on standard input with a policy's choices")
+        .arg(subject.value_name("RUN | PROBLEM").required(true))
+        .arg(Arg::new("policy").long("policy").value_name("NAME").help("One of the problem's heuristics"))
+        .arg(config())
+        .args(flags(&keys::EVALUATION[..1], "Options"))
+        .args(any_problem(|_| true))
 }
 
 fn config() -> Arg {
@@ -132,6 +173,6 @@ fn any_problem(is_wanted: fn(&Key) -> bool) -> Vec<Arg> {
 /// The names and values of the flags that are settings.
 pub fn settings(matches: &ArgMatches) -> Vec<(String, String)> {
     let values = |name: &str| matches.try_get_many::<String>(name).ok().flatten().into_iter().flatten().cloned();
-    let names = matches.ids().map(|id| id.as_str()).filter(|&name| name != "policies");
+    let names = matches.ids().map(|id| id.as_str()).filter(|&name| name != "policies" && name != "policy");
     names.flat_map(|name| values(name).map(|value| (name.to_owned(), value))).collect()
 }

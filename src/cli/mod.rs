@@ -1,5 +1,6 @@
 //! Flags in, text out. Only this module prints.
 
+mod dispatch;
 mod flags;
 mod progress;
 
@@ -11,11 +12,14 @@ use std::sync::atomic::AtomicBool;
 
 use clap::ArgMatches;
 use dividend::engine::{Cluster, under_launcher};
+use dividend::live::{self, Subject};
 use dividend::run::{self, Config, Driver, ExperimentOptions, Stop, Summary};
 use dividend::{Error, Result};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use progress::{Progress, tell};
+
+const AGENT: &[u8] = b"agent";
 
 pub fn main() -> ExitCode {
     let cluster = match Cluster::join() {
@@ -28,18 +32,26 @@ pub fn main() -> ExitCode {
         Err(error) => return fail(&error),
     };
     let interrupt = Arc::new(AtomicBool::new(false));
+    // Only the master reads the flags, and it tells the others whether to be agents or workers.
     if !cluster.is_master() {
         // The master decides when to stop, so that it can still take a checkpoint.
         catch_signals(&interrupt);
-        if let Err(error) = run::serve(&cluster) {
+        let mut role = Vec::new();
+        cluster.broadcast(&mut role);
+        if let Err(error) =
+            if role == AGENT { live::dispatch::serve(&cluster, &interrupt) } else { run::serve(&cluster) }
+        {
             fail(&error);
             cluster.abort();
         }
         return ExitCode::SUCCESS;
     }
+    let matches = flags::command().try_get_matches();
+    let is_dispatch = matches.as_ref().is_ok_and(|matches| matches.subcommand_name() == Some("dispatch"));
+    cluster.broadcast(&mut if is_dispatch { AGENT.to_vec() } else { Vec::new() });
     let progress = Progress::new();
-    let mut driver = Driver::new(&cluster, &interrupt, |event| progress.show(&event));
-    let matches = match flags::command().try_get_matches() {
+    let mut driver = (!is_dispatch).then(|| Driver::new(&cluster, &interrupt, |event| progress.show(&event)));
+    let matches = match matches {
         Ok(matches) => matches,
         Err(usage) => {
             let _ = usage.print();
@@ -49,18 +61,24 @@ pub fn main() -> ExitCode {
     let (command, matches) = matches.subcommand().expect("clap requires a command");
     let json = matches.get_flag("json");
     progress.set_json(json);
-    if flags::TRAINING_COMMANDS.contains(&command) {
+    if flags::STOPPABLE.contains(&command) {
         catch_signals(&interrupt);
     }
-    let output = execute(command, matches, &mut driver);
+    let output = match &mut driver {
+        Some(driver) => execute(command, matches, driver),
+        None => live::dispatch::dispatch(&cluster, &dispatch::options(matches), &interrupt, |event| {
+            progress.show_dispatch(&event)
+        })
+        .map(dispatched),
+    };
     progress.clear();
     let printed = output.and_then(|output| {
-        let text = if json { format!("{}\n", output.json) } else { output.text };
+        let text = if json && !output.json.is_null() { format!("{}\n", output.json) } else { output.text };
         match std::io::stdout().write_all(text.as_bytes()) {
             Err(cause) if cause.kind() != std::io::ErrorKind::BrokenPipe => {
                 Err(Error::Failed(format!("cannot print: {cause}")))
             }
-            _ => Ok(()),
+            _ => output.shortfall.map_or(Ok(()), |shortfall| Err(Error::Failed(shortfall))),
         }
     });
     printed.map_or_else(|error| fail(&error), |()| ExitCode::SUCCESS)
@@ -82,9 +100,18 @@ fn catch_signals(interrupt: &Arc<AtomicBool>) {
 }
 
 /// A command's result, for people and for programs.
+#[derive(Default)]
 struct Output {
     text: String,
     json: serde_json::Value,
+    /// Why the exit status is 1 although there is a result.
+    shortfall: Option<String>,
+}
+
+impl Output {
+    fn new(text: String, json: serde_json::Value) -> Self {
+        Self { text, json, shortfall: None }
+    }
 }
 
 fn execute(command: &str, matches: &ArgMatches, driver: &mut Driver) -> Result<Output> {
@@ -96,7 +123,7 @@ fn execute(command: &str, matches: &ArgMatches, driver: &mut Driver) -> Result<O
         "resume" => driver.resume(run(), &flags::settings(matches)).map(trained),
         "eval" => {
             let metrics = run::evaluate(run(), config_file(matches), &flags::settings(matches), note)?;
-            Ok(Output { text: metrics.to_table().to_string(), json: metrics.to_json().into() })
+            Ok(Output::new(metrics.to_table().to_string(), metrics.to_json().into()))
         }
         "compare" => {
             let (config, matches) = problem_config(matches)?;
@@ -104,7 +131,7 @@ fn execute(command: &str, matches: &ArgMatches, driver: &mut Driver) -> Result<O
             let comparison = run::compare(config, &names.map(|name| name.trim().to_owned()).collect::<Vec<_>>(), note)?;
             let text =
                 format!("{}\nThe plot and the report are in {}\n", comparison.to_table(), comparison.out.display());
-            Ok(Output { text, json: comparison.to_json() })
+            Ok(Output::new(text, comparison.to_json()))
         }
         "experiment" => {
             let set = matches.get_many::<(String, String)>("set").into_iter().flatten().cloned();
@@ -113,11 +140,31 @@ fn execute(command: &str, matches: &ArgMatches, driver: &mut Driver) -> Result<O
             let findings =
                 driver.experiment(matches.get_one::<PathBuf>("FILE").expect("clap requires a file"), &options)?;
             let text = format!("\n{}\nThe tables and the report are in {}\n", findings.table, findings.out.display());
-            Ok(Output { text, json: findings.to_json() })
+            Ok(Output::new(text, findings.to_json()))
         }
         "report" => {
             let page = run::report(run(), &flags::settings(matches))?.display().to_string();
-            Ok(Output { text: format!("{page}\n"), json: serde_json::json!({ "report": page }) })
+            Ok(Output::new(format!("{page}\n"), serde_json::json!({ "report": page })))
+        }
+        "decide" => {
+            let (named, policy) = (run().to_string_lossy(), matches.get_one::<String>("policy"));
+            if policy.is_none()
+                && !run().is_dir()
+                && let Ok(config) = Config::new(&named)
+            {
+                let heuristics = config.kind().heuristics.join(", ");
+                return Err(Error::Input(format!("`decide {named}` needs a --policy: one of {heuristics}")));
+            }
+            let subject = policy.map_or(Subject::Run(run()), |policy| Subject::Named(&named, policy));
+            let streams = (std::io::stdin().lock(), std::io::stdout().lock());
+            live::decide(subject, config_file(matches), &flags::settings(matches), streams, note)
+                .map(|()| Output::default())
+        }
+        "completions" => {
+            let (shell, mut script) =
+                (matches.get_one::<clap_complete::Shell>("SHELL").expect("clap requires a shell"), Vec::new());
+            clap_complete::generate(*shell, &mut flags::command(), "dividend", &mut script);
+            Ok(Output { text: String::from_utf8_lossy(&script).into_owned(), ..Output::default() })
         }
         _ => unreachable!("clap knows no other command"),
     }
@@ -149,8 +196,12 @@ fn trained(summary: Summary) -> Output {
         Stop::Stalled => ". It stalled: some moves lie beyond --step-cap from the start",
         _ => "",
     };
-    Output {
-        text: format!("\n{}\nThe run is in {}{advice}\n", summary.to_table(), out.display()),
-        json: summary.to_json(),
-    }
+    Output::new(format!("\n{}\nThe run is in {}{advice}\n", summary.to_table(), out.display()), summary.to_json())
+}
+
+fn dispatched(summary: live::dispatch::Summary) -> Output {
+    let (out, left) = (summary.out.display(), summary.jobs - summary.skipped - summary.done);
+    let shortfall = format!("{left} of {} jobs are not done; `--resume --out {out}` runs them", summary.jobs);
+    let text = format!("\n{}\nThe log and the output are in {out}\n", summary.to_table());
+    Output { text, json: summary.to_json(), shortfall: (!summary.is_success()).then_some(shortfall) }
 }

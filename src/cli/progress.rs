@@ -5,6 +5,7 @@ use std::io::{IsTerminal, Write};
 use std::time::{Duration, Instant};
 
 use dividend::engine::under_launcher;
+use dividend::live::dispatch;
 use dividend::run::Event;
 use indicatif::{HumanCount, ProgressBar, ProgressStyle};
 
@@ -35,14 +36,12 @@ impl Progress {
     }
 
     pub fn show(&self, event: &Event) {
-        let period = if self.bar.is_hidden() { Duration::from_secs(2) } else { Duration::from_millis(100) };
         match event {
             Event::Began(line) if !self.json.get() => self.bar.suspend(|| drop(writeln!(std::io::stdout(), "{line}"))),
             Event::Began(line) => self.bar.suspend(|| tell(line)),
             Event::Note(note) => self.bar.suspend(|| tell(&format!("note: {note}"))),
-            Event::Progress { .. } if self.last_shown.get().elapsed() < period => {}
+            Event::Progress { .. } if !self.is_due() => {}
             Event::Progress { totals, done, metrics } => {
-                self.last_shown.set(Instant::now());
                 let headline =
                     metrics.and_then(|metrics| metrics.0.first()).map(|metric| format!(", {} {metric}", metric.name));
                 let line = format!(
@@ -56,7 +55,23 @@ impl Progress {
         }
     }
 
+    pub fn show_dispatch(&self, event: &dispatch::Event) {
+        match *event {
+            dispatch::Event::Began(line) => self.show(&Event::Began(line)),
+            dispatch::Event::Note(note) => self.show(&Event::Note(note)),
+            dispatch::Event::Progress(..) if !self.is_due() => {}
+            dispatch::Event::Progress(over, jobs) => {
+                self.show_progress(format!("{over} of {jobs} jobs"), Some(over as f64 / jobs as f64));
+            }
+        }
+    }
+
+    fn is_due(&self) -> bool {
+        self.last_shown.get().elapsed() >= Duration::from_millis(if self.bar.is_hidden() { 2000 } else { 100 })
+    }
+
     fn show_progress(&self, line: String, done: Option<f64>) {
+        self.last_shown.set(Instant::now());
         if self.bar.is_hidden() {
             return tell(&done.map_or_else(|| line.clone(), |done| format!("{:3.0}% {line}", 100.0 * done)));
         }

@@ -16,6 +16,10 @@ pub(super) trait Transport {
     fn receive(&self, from: usize, message: &mut Vec<u8>) {
         self.receive_each(&mut [(from, message)]);
     }
+    /// Sends a letter that its receiver does not expect. Two ranks may post to each other at once.
+    fn post(&self, to: usize, letter: &[u8]);
+    /// The next letter that has come, from any rank.
+    fn fetch(&self) -> Option<Vec<u8>>;
     /// Ends every rank at once.
     fn abort(&self) -> !;
 }
@@ -104,7 +108,20 @@ impl Cluster {
         self.ranks.transport.as_ref().map_or_else(|| std::process::exit(1), |transport| transport.abort())
     }
 
-    pub(super) fn rank(&self) -> usize {
+    /// Each rank's share of the cores that it may use.
+    pub(crate) fn core_shares(&self) -> &[f64] {
+        &self.ranks.cores
+    }
+
+    pub(crate) fn post(&self, to: usize, letter: &[u8]) {
+        self.transport().post(to, letter);
+    }
+
+    pub(crate) fn fetch(&self) -> Option<Vec<u8>> {
+        self.ranks.transport.as_ref()?.fetch()
+    }
+
+    pub(crate) fn rank(&self) -> usize {
         self.ranks.rank
     }
 

@@ -1,5 +1,9 @@
 //! Tells from the environment whether an MPI launcher started this process.
 
+use std::ffi::OsString;
+use std::process::Command;
+use std::sync::LazyLock;
+
 /// Each launcher's variables for the number of tasks and this task's rank, innermost launcher first.
 /// Slurm's job-level variables are left out, because a plain batch script has them too.
 const LAUNCHERS: [(&str, &str); 4] = [
@@ -33,4 +37,24 @@ impl Launch {
 /// This process's rank as its launcher gives it, or `None` if no MPI launcher started it.
 pub fn under_launcher() -> Option<usize> {
     Launch::detect().map(|launch| launch.rank)
+}
+
+/// The beginnings of the names of launchers' variables.
+const LAUNCHER_VARIABLES: &str = "OMPI_ OPAL_ ORTE_ PRTE_ PMI_ PMIX_ HYDRA_ HYDI_ MPI_LOCAL MPIR_CVAR_CH3_INTERFACE_ \
+    HFI_NO_BACKTRACE IPATH_NO_BACKTRACE SLURM_STEP SLURM_PROCID SLURM_LOCALID SLURM_GTIDS SLURM_SRUN_ SLURM_PMI";
+
+/// Keeps the launcher's variables from `command`, which would otherwise take itself for a rank of this job.
+pub(crate) fn leave_launcher(command: &mut Command) -> &mut Command {
+    static NAMES: LazyLock<Vec<OsString>> = LazyLock::new(|| {
+        let is_launchers = |name: &OsString| {
+            LAUNCHER_VARIABLES.split(' ').any(|start| name.as_encoded_bytes().starts_with(start.as_bytes()))
+        };
+        Launch::detect()
+            .into_iter()
+            .flat_map(|_| std::env::vars_os())
+            .map(|(name, _)| name)
+            .filter(is_launchers)
+            .collect()
+    });
+    NAMES.iter().fold(command, Command::env_remove)
 }

@@ -18,6 +18,7 @@ pub mod wire;
 mod work;
 
 pub use cluster::Cluster;
+pub(crate) use launcher::leave_launcher;
 pub use launcher::under_launcher;
 pub use learner::{Learner, Rng, Verdict, stream};
 pub use protocol::{Engine, Team};

@@ -5,6 +5,8 @@
 //! starts with a small frame, which both sides wait for in that way. A larger body follows in chunks
 //! once both are awake, since a sleeping side would stall the transfer.
 
+use std::cell::RefCell;
+use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use mpi::Threading;
@@ -12,7 +14,7 @@ use mpi::collective::SystemOperation;
 use mpi::environment::Universe;
 use mpi::request::{Request, Scope, scope};
 use mpi::topology::SimpleCommunicator;
-use mpi::traits::{Communicator, CommunicatorCollectives, Destination, Root, Source};
+use mpi::traits::{Communicator, CommunicatorCollectives, Destination, MatchedReceiveVec, Root, Source};
 
 use super::cluster::{Ranks, Transport, usable_cores};
 use super::launcher::Launch;
@@ -34,6 +36,8 @@ struct Mpi {
     world: SimpleCommunicator,
     /// How long to wait for a frame before sleeping between polls.
     stay_awake: Duration,
+    /// Letters that came while this rank was posting one.
+    letters: RefCell<VecDeque<Vec<u8>>>,
     _finalises_on_drop: Universe,
 }
 
@@ -61,7 +65,7 @@ pub(super) fn join(launch: &Launch) -> Result<Ranks> {
         rank,
         cores,
         on_this_host,
-        transport: Some(Box::new(Mpi { world, stay_awake, _finalises_on_drop: universe })),
+        transport: Some(Box::new(Mpi { world, stay_awake, letters: RefCell::default(), _finalises_on_drop: universe })),
     })
 }
 
@@ -77,10 +81,15 @@ fn share_of_cores(host: &SimpleCommunicator) -> f64 {
     usable_cores() as f64 / f64::from(rivals.max(1))
 }
 
-fn wait<'a, D: ?Sized, S: Scope<'a>>(mut request: Request<'a, D, S>, stay_awake: Duration) {
+fn wait<'a, D: ?Sized, S: Scope<'a>>(request: Request<'a, D, S>, stay_awake: Duration) {
+    wait_while(request, stay_awake, || ());
+}
+
+fn wait_while<'a, D: ?Sized, S: Scope<'a>>(mut request: Request<'a, D, S>, stay_awake: Duration, meanwhile: impl Fn()) {
     let began = Instant::now();
     while let Err(pending) = request.test() {
         request = pending;
+        meanwhile();
         match began.elapsed() {
             waited if waited < stay_awake => std::thread::yield_now(),
             waited => std::thread::sleep((waited / 32).min(Duration::from_millis(2))),
@@ -107,6 +116,10 @@ fn unframe<'a>(frame: &Frame, message: &'a mut Vec<u8>) -> &'a mut [u8] {
 }
 
 impl Mpi {
+    fn probe(&self) -> Option<Vec<u8>> {
+        Some(self.world.any_process().immediate_matched_probe()?.matched_receive_vec().0)
+    }
+
     fn broadcast_part(&self, part: &mut [u8], stay_awake: Duration) {
         let root = self.world.process_at_rank(0);
         scope(|scope| wait(root.immediate_broadcast_into(scope, part), stay_awake));
@@ -160,6 +173,17 @@ impl Transport for Mpi {
         }
     }
 
+    fn post(&self, to: usize, letter: &[u8]) {
+        let peer = self.world.process_at_rank(to as i32);
+        let collect = || self.letters.borrow_mut().extend(self.probe());
+        scope(|scope| wait_while(peer.immediate_send(scope, letter), Duration::from_micros(200), collect));
+    }
+
+    fn fetch(&self) -> Option<Vec<u8>> {
+        // Open MPI looks at the network only after a probe has failed.
+        self.letters.borrow_mut().pop_front().or_else(|| self.probe()).or_else(|| self.probe())
+    }
+
     fn abort(&self) -> ! {
         self.world.abort(1)
     }
@@ -171,5 +195,7 @@ impl Drop for Mpi {
         if std::thread::panicking() {
             self.abort();
         }
+        // MPICH over UCX hangs if one rank finalises while another still needs it for a message.
+        wait(self.world.immediate_barrier(), self.stay_awake);
     }
 }

@@ -14,6 +14,17 @@ pub struct Sight {
     pub legal: Vec<bool>,
 }
 
+impl Sight {
+    /// The numbers of the legal actions.
+    pub fn legal_actions(&self) -> impl Iterator<Item = usize> + Clone {
+        legal_actions(&self.legal)
+    }
+}
+
+pub(crate) fn legal_actions(legal: &[bool]) -> impl Iterator<Item = usize> + Clone {
+    (0..legal.len()).filter(|&action| legal[action])
+}
+
 /// What came of an action.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Transition {

@@ -1,11 +1,15 @@
 //! Simulators, their readers and their heuristics, and the traits through which learners see them.
 
+mod batched;
+pub mod gym;
 pub mod jobs;
 pub mod market;
 pub mod maze;
 mod mdp;
 pub mod vms;
 
+pub use batched::{Actor, Batched, Step};
+pub(crate) use mdp::legal_actions;
 pub use mdp::{Mdp, Sight, Transition};
 
 use rand::RngExt;

@@ -56,16 +56,24 @@ pub(crate) fn parse_toml<T: serde::de::DeserializeOwned>(text: &str, path: &Path
     })
 }
 
+/// What is wrong with some JSON, without the place.
+pub(crate) fn json_fault(cause: &serde_json::Error) -> String {
+    let message = cause.to_string();
+    message.rsplit_once(" at line ").map_or(&*message, |(what, _)| what).to_owned()
+}
+
 fn line_ending(text: &str) -> char {
     if text.contains('\n') { '\n' } else { '\r' }
 }
 
-/// The lines that are not blank, each with its number from 1. LF, CRLF and CR all end a line.
+/// Each line with its number from 1. LF, CRLF and CR all end a line.
+pub(crate) fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> + Clone {
+    (1..).zip(text.split(line_ending(text)).map(|line| line.trim_end_matches('\r')))
+}
+
+/// The lines that are not blank, without the space at their ends.
 pub(crate) fn numbered_lines(text: &str) -> impl Iterator<Item = (usize, &str)> + Clone {
-    (1..)
-        .zip(text.split(line_ending(text)))
-        .map(|(number, line)| (number, line.trim_end()))
-        .filter(|(_, line)| !line.is_empty())
+    lines(text).map(|(number, line)| (number, line.trim_end())).filter(|(_, line)| !line.is_empty())
 }
 
 /// The input files of a run. The master reads them once; other ranks get this as a message.

@@ -10,6 +10,7 @@ pub mod placement;
 pub mod profit_sharing;
 mod rows;
 pub mod sarsa;
+pub mod table;
 pub mod tabular;
 mod td;
 #[cfg(test)]

@@ -15,4 +15,4 @@ pub(crate) use market::market_picture;
 pub(crate) use maze::maze_picture;
 pub(crate) use page::{Page, Picture};
 pub use table::Table;
-pub(crate) use table::{estimate, exact, number};
+pub(crate) use table::{as_text, estimate, exact, number};

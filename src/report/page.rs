@@ -13,7 +13,8 @@ th, td { text-align: left; padding: .2rem 1.2rem .2rem 0; border-bottom: 1px sol
 img { max-width: 100% } figure { margin: 0 } figcaption, p { color: #555 }
 pre { background: #f5f5f5; padding: 1rem } pre, .wide { overflow-x: auto }";
 
-/// An image file with the words that explain it.
+/// An image file with the words that explain it. The default is no picture.
+#[derive(Default)]
 pub(crate) struct Picture {
     pub title: String,
     pub caption: String,
@@ -69,6 +70,9 @@ impl Page {
     }
 
     pub fn picture(self, picture: &Picture) -> Self {
+        if picture.bytes.is_empty() {
+            return self;
+        }
         let source = format!("data:{};base64,{}", picture.media_type, BASE64_STANDARD.encode(&picture.bytes));
         self.with(html! {
             h2 { (picture.title) }

@@ -43,13 +43,9 @@ impl Table {
 
     /// The table as CSV. Text that a spreadsheet would take for a formula gets an apostrophe.
     pub fn to_csv(&self) -> Vec<u8> {
-        let as_text = |cell: &String| {
-            let is_formula = cell.starts_with(['=', '+', '-', '@', '\t', '\r']) && cell.parse::<f64>().is_err();
-            if is_formula { format!("'{cell}") } else { cell.clone() }
-        };
         let mut writer = csv::Writer::from_writer(Vec::new());
         for line in self.lines() {
-            writer.write_record(line.iter().map(as_text)).expect("rows are as long as the header");
+            writer.write_record(line.iter().map(|cell| as_text(cell))).expect("rows are as long as the header");
         }
         writer.into_inner().expect("memory takes every write")
     }
@@ -65,6 +61,12 @@ impl fmt::Display for Table {
         }
         Ok(())
     }
+}
+
+/// A cell that no spreadsheet takes for a formula.
+pub(crate) fn as_text(cell: &str) -> String {
+    let is_formula = cell.starts_with(['=', '+', '-', '@', '\t', '\r']) && cell.parse::<f64>().is_err();
+    if is_formula { format!("'{cell}") } else { cell.to_owned() }
 }
 
 /// Decimal places that show four significant digits.

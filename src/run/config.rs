@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 
 use toml::{Spanned, Table, Value};
 
-use super::keys::{Form, Key};
+use super::checkpoint::Header;
+use super::keys::{self, Form, Key};
 use super::setting::Setting;
 use super::{FORMAT, KINDS, Kind, check_format};
 use crate::input::{parse_toml, read_text};
@@ -81,10 +82,14 @@ fn located(place: Option<&Place>, cause: impl Display) -> Error {
 impl Config {
     /// No settings yet, for one of the [`KINDS`] of problem.
     pub fn new(problem: &str) -> Result<Self> {
-        let kind = KINDS.iter().find(|kind| kind.name.eq_ignore_ascii_case(problem)).ok_or_else(|| {
-            let names: Vec<_> = KINDS.iter().map(|kind| kind.name).collect();
-            Error::Input(format!("unknown problem `{problem}`: expected one of {}", names.join(", ")))
-        })?;
+        let kind = KINDS
+            .iter()
+            .chain([&super::custom::KIND])
+            .find(|kind| kind.name.eq_ignore_ascii_case(problem))
+            .ok_or_else(|| {
+                let names: Vec<_> = KINDS.iter().map(|kind| kind.name).collect();
+                Error::Input(format!("unknown problem `{problem}`: expected one of {}", names.join(", ")))
+            })?;
         Ok(Self { kind, given: Vec::new(), resolved: Table::new(), notes: Vec::new() })
     }
 
@@ -156,7 +161,7 @@ impl Config {
         }
         let folder = place.as_ref().map_or(PathBuf::new(), |(file, _)| file.with_file_name(""));
         let rooted = |path: &Value| Value::from(folder.join(as_typed(path)).display().to_string());
-        if key.form == Form::Path {
+        if key.form == Form::Path || key.form == Form::Program && as_typed(&value).contains('/') {
             value = rooted(&value);
         } else if key.form == Form::Paths {
             let earlier =
@@ -175,6 +180,26 @@ impl Config {
         let kept: Vec<_> = base.given.into_iter().filter(|old| !is_displaced(old)).collect();
         self.given.extend(kept);
         self
+    }
+
+    /// The config of a run that began with `header`, with these changes to its budget, threads and files' places.
+    pub(super) fn continuing(self, header: &Header, run: &Path) -> Result<Self> {
+        let stored = Self::from_toml(&header.config, &run.join(super::CONFIG))?;
+        if stored.kind.name != self.kind.name {
+            return Err(Error::in_file(run, format!("this run is of {}", stored.kind.name)));
+        }
+        let is_as_stored = |given: &Given| {
+            stored
+                .given
+                .iter()
+                .any(|old| old.key.name == given.key.name && as_typed(&old.value) == as_typed(&given.value))
+        };
+        let may_change = |key: &Key| key.is_among(keys::BUDGET) || key.is_path();
+        if let Some(given) = self.given.iter().find(|given| !may_change(given.key) && !is_as_stored(given)) {
+            return Err(self.fault(given.key, "cannot change once a run has begun"));
+        }
+        let extends = self.given_keys().any(|key| key.is_among(&[keys::STEPS, keys::EPISODES]));
+        Ok(self.over(stored.only(|key| !extends || !key.is_among(&[keys::ROUNDS, keys::TIME_LIMIT]))))
     }
 
     /// Keeps only the settings that `is_kept` picks.
@@ -269,7 +294,7 @@ impl Config {
     }
 
     /// Every setting that was read, defaults included.
-    pub(super) fn resolved(&self) -> String {
+    pub(crate) fn resolved(&self) -> String {
         format!("format = {FORMAT}\nproblem = \"{}\"\n{}", self.kind.name, self.resolved)
     }
 

@@ -8,8 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use super::checkpoint::{self, Header, Reader};
 use super::folder::{CHECKPOINT, CONFIG, Folder, METRICS, POLICY, REPORT};
-use super::keys::{self, EPISODES, OUT, STEPS, THREADS};
+use super::keys::{EPISODES, OUT, STEPS, THREADS};
 use super::plan::Plan;
+use super::problem::Problem;
 use super::train::Training;
 use super::{Config, Metrics, Summary};
 use crate::engine::{Cluster, Totals, Weights};
@@ -43,6 +44,13 @@ struct Assignment<I> {
 
 /// On every rank but the master: takes part in runs until the master drops its [`Driver`].
 pub fn serve(cluster: &Cluster) -> Result<()> {
+    serve_with(cluster, |config, inputs| (config.kind().load)(config, inputs))
+}
+
+pub(super) fn serve_with<'p>(
+    cluster: &Cluster,
+    load: impl Fn(&mut Config, &mut Inputs) -> Result<Box<dyn Problem + 'p>>,
+) -> Result<()> {
     loop {
         let mut message = Vec::new();
         cluster.broadcast(&mut message);
@@ -55,7 +63,7 @@ pub fn serve(cluster: &Cluster) -> Result<()> {
         if let Some(threads) = threads {
             config.set(THREADS.name, threads)?;
         }
-        let problem = (config.kind().load)(&mut config, &mut inputs)?;
+        let problem = load(&mut config, &mut inputs)?;
         drop((message, inputs));
         let (plan, recipe) = Plan::read(&mut config, &*problem, cluster)?;
         (recipe.build)(cluster, plan.team)?.serve()?;
@@ -97,21 +105,25 @@ impl<'a> Driver<'a> {
         super::folder::file_of(run, CHECKPOINT)?;
         let folder = Folder::claim(run)?;
         let (header, reader) = Reader::of_run(run)?;
-        let stored = Config::from_toml(&header.config, &run.join(CONFIG))?;
-        let changes = Config::from_flags(stored.kind().name, None, changes)?;
-        let may_change = |key: &keys::Key| key.is_among(keys::BUDGET) || key.is_path();
-        if let Some(key) = changes.given_keys().find(|key| !may_change(key)) {
-            return Err(changes.fault(key, "cannot change once a run has begun"));
-        }
-        let extends = changes.given_keys().any(|key| key.is_among(&[STEPS, EPISODES]));
-        let config = changes.over(stored.only(|key| !extends || !key.is_among(&[keys::ROUNDS, keys::TIME_LIMIT])));
+        let problem = Config::from_toml(&header.config, &run.join(CONFIG))?.kind().name;
+        let config = Config::from_flags(problem, None, changes)?.continuing(&header, run)?;
         Ok(self.run(config, Home::Resumed(folder, Box::new(header), reader))?.0)
     }
 
     pub(super) fn run(&mut self, mut config: Config, home: Home) -> Result<(Summary, Weights)> {
         let mut inputs = Inputs::default();
         let problem = (config.kind().load)(&mut config, &mut inputs)?;
-        let (plan, recipe) = Plan::read(&mut config, &*problem, self.cluster)?;
+        self.run_loaded(config, inputs, &*problem, home)
+    }
+
+    pub(super) fn run_loaded(
+        &mut self,
+        mut config: Config,
+        inputs: Inputs,
+        problem: &dyn Problem,
+        home: Home,
+    ) -> Result<(Summary, Weights)> {
+        let (plan, recipe) = Plan::read(&mut config, problem, self.cluster)?;
         Plan::check_memory(&config, &recipe, self.cluster)?;
         let out: Option<PathBuf> = config.get(&OUT)?;
         config.forget(&OUT);
@@ -170,16 +182,8 @@ impl<'a> Driver<'a> {
         if let Some(folder) = &folder {
             folder.log(&format!("from round {}: {opening}", header.totals.rounds))?;
         }
-        let training = Training {
-            engine,
-            problem: &*problem,
-            kind: config.kind(),
-            plan,
-            target: recipe.target,
-            header,
-            folder,
-            is_unsaved,
-        };
+        let training =
+            Training { engine, problem, kind: config.kind(), plan, target: recipe.target, header, folder, is_unsaved };
         training.run(self, recipe.algo, threads)
     }
 }

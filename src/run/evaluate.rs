@@ -5,12 +5,13 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 
 use super::checkpoint::Reader;
-use super::folder::{self, CONFIG, Folder, REPORT};
+use super::chosen::{Chosen, config_of};
+use super::folder::{self, Folder, REPORT};
 use super::keys::{self, OUT};
-use super::problem::{Policy, Problem, Sample};
+use super::problem::{Decider, Policy, Problem, Sample};
 use super::summary::{CurvePoint, facts};
 use super::{Config, Metrics};
-use crate::engine::Weights;
+use crate::engine::stream;
 use crate::input::Inputs;
 use crate::report::{Chart, Page, Picture, Series, Table};
 use crate::{Error, Result};
@@ -21,7 +22,25 @@ fn without_training(config: Config) -> Config {
 }
 
 fn stored_problem(run: &Path) -> Result<Config> {
-    Config::from_file(&folder::file_of(run, CONFIG)?, None).map(without_training)
+    config_of(run).map(without_training)
+}
+
+pub(crate) fn problem_of(run: &Path) -> Result<&'static str> {
+    Ok(config_of(run)?.kind().name)
+}
+
+/// Hands `serve` the heuristic or run `name`, ready to answer requests.
+pub(crate) fn with_decider<T>(
+    config: Config,
+    name: &str,
+    mut note: impl FnMut(&str),
+    serve: impl FnOnce(Decider) -> T,
+) -> Result<T> {
+    let chosen = Chosen::find(config.kind(), name, &[])?;
+    let mut config = chosen.complete(without_training(config));
+    let (problem, sample) = load(&mut config, &mut Inputs::default())?;
+    config.take_notes().iter().for_each(|text| note(text));
+    Ok(serve(problem.decider(chosen.policy(), stream(sample.seed, "heuristic", 0))?))
 }
 
 pub(super) fn load(config: &mut Config, inputs: &mut Inputs) -> Result<(Box<dyn Problem>, Sample)> {
@@ -82,32 +101,12 @@ impl Comparison {
 pub fn compare(mut config: Config, names: &[String], mut note: impl FnMut(&str)) -> Result<Comparison> {
     let kind = config.kind();
     config = without_training(config);
-    let heuristic = |name: &str| kind.heuristics.iter().find(|heuristic| heuristic.eq_ignore_ascii_case(name));
-    let mut learned: Vec<Weights> = Vec::new();
-    for name in names.iter().filter(|name| heuristic(name).is_none()) {
-        let run = Path::new(name);
-        if !run.is_dir() {
-            return Err(Error::Input(format!(
-                "`{name}` is neither a run folder nor one of {}",
-                kind.heuristics.join(", ")
-            )));
-        }
-        let stored = stored_problem(run)?;
-        if stored.kind().name != kind.name {
-            return Err(Error::in_file(run, format!("this run is of {}, not of {}", stored.kind().name, kind.name)));
-        }
-        if learned.is_empty() {
-            config = config.over(stored.only(|key| key.is_among(kind.problem_keys)));
-        }
-        learned.push(folder::read_policy(run)?);
+    let chosen = names.iter().map(|name| Chosen::find(kind, name, &[])).collect::<Result<Vec<_>>>()?;
+    if let Some(run) = chosen.iter().find(|chosen| matches!(chosen, Chosen::Run(..))) {
+        config = run.complete(config);
     }
-    let mut learned = learned.iter().map(Policy::Learned);
-    let policies: Vec<(&str, Policy)> = names
-        .iter()
-        .filter_map(|name| {
-            Some((name.as_str(), heuristic(name).map(|name| Policy::Heuristic(name)).or_else(|| learned.next())?))
-        })
-        .collect();
+    let policies: Vec<(&str, Policy)> =
+        names.iter().map(String::as_str).zip(chosen.iter().map(Chosen::policy)).collect();
     if policies.is_empty() {
         return Err(Error::input("name at least one policy"));
     }

@@ -11,7 +11,7 @@ use crate::report::Picture;
 use crate::{Error, Result};
 
 pub(super) const CHECKPOINT: &str = "checkpoint.bin";
-pub(super) const CONFIG: &str = "config.toml";
+pub(crate) const CONFIG: &str = "config.toml";
 pub(super) const METRICS: &str = "metrics.csv";
 pub(super) const POLICY: &str = "policy.safetensors";
 pub(super) const REPORT: &str = "report.html";
@@ -20,7 +20,7 @@ const HISTORY: &str = "history.log";
 const PARTIAL: &str = ".partial-";
 
 /// A folder that this process alone writes to.
-pub(super) struct Folder {
+pub(crate) struct Folder {
     path: PathBuf,
     history: File,
 }
@@ -31,7 +31,7 @@ impl Folder {
         let check_unused = || match files.iter().find(|name| path.join(name).exists()) {
             Some(name) => Err(Error::in_file(
                 path,
-                format!("already holds {name}: choose another --out, or `resume` the run there"),
+                format!("already holds {name}: choose another --out, or resume what is there"),
             )),
             None => Ok(()),
         };
@@ -88,7 +88,7 @@ impl Folder {
 
     pub fn write_picture(&self, kind: &Kind, picture: &Picture) -> Result<()> {
         picture.sources.iter().try_for_each(|(name, bytes)| self.write(name, bytes))?;
-        self.write(kind.files[0], &picture.bytes)
+        kind.files.first().map_or(Ok(()), |name| self.write(name, &picture.bytes))
     }
 
     pub fn write_policy(&self, policy: &Weights, problem: &str) -> Result<()> {

@@ -9,6 +9,8 @@ pub enum Form {
     Path,
     /// Files. Its flag may be repeated.
     Paths,
+    /// A path, or a name to find on the `PATH`.
+    Program,
     /// True or false. Its flag takes no value.
     Switch,
     /// An array of tables, which only a config file can give.
@@ -45,7 +47,7 @@ impl Key {
 
     /// Whether it names files or a folder.
     pub fn is_path(&self) -> bool {
-        matches!(self.form, Form::Path | Form::Paths)
+        matches!(self.form, Form::Path | Form::Paths | Form::Program)
     }
 
     pub(super) fn is_among(&self, keys: &[Self]) -> bool {

@@ -3,7 +3,9 @@
 //! Rank 0 calls the functions of a [`Driver`], and every other rank calls [`serve`].
 
 mod checkpoint;
+mod chosen;
 mod config;
+mod custom;
 mod driver;
 mod evaluate;
 mod experiment;
@@ -17,13 +19,19 @@ mod setting;
 mod summary;
 mod train;
 
+pub(crate) use chosen::Chosen;
 pub use config::Config;
+pub use custom::Custom;
 pub use driver::{Driver, Event, serve};
 pub use evaluate::{Comparison, compare, evaluate, report};
+pub(crate) use evaluate::{problem_of, with_decider};
 pub use experiment::{ExperimentOptions, Findings};
+pub(crate) use folder::{CONFIG, Folder};
 pub use metrics::{Metric, Metrics};
+pub(crate) use problem::Decider;
 pub use problem::Kind;
 pub use problems::KINDS;
+pub(crate) use problems::{learning_scheduler, scheduler};
 pub use setting::parse_duration;
 pub use summary::{Stop, Summary};
 

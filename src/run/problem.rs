@@ -1,10 +1,13 @@
 //! What a problem supplies to be trained on, evaluated and drawn.
 
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
 use super::keys::{self, Key};
 use super::{Config, Metrics};
 use crate::Result;
-use crate::engine::{Cluster, Engine, Learner, Team, Weights, Work};
-use crate::input::Inputs;
+use crate::engine::{Cluster, Engine, Learner, Rng, Team, Weights, Work};
+use crate::input::{Inputs, json_fault};
 use crate::report::Picture;
 
 /// A problem as the command line offers it.
@@ -13,6 +16,8 @@ pub struct Kind {
     pub name: &'static str,
     /// One line of help.
     pub about: &'static str,
+    /// Commands for its help, one a line.
+    pub examples: &'static str,
     /// The settings that describe the problem.
     pub problem_keys: &'static [Key],
     /// The settings of its learners.
@@ -37,7 +42,7 @@ impl Kind {
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Policy<'a> {
+pub(crate) enum Policy<'a> {
     /// One of [`Kind::heuristics`].
     Heuristic(&'a str),
     Learned(&'a Weights),
@@ -89,6 +94,9 @@ pub(super) trait Problem: Sync {
 
     /// Shows what the named policies do.
     fn draw(&self, policies: &[(&str, Policy)], sample: Sample) -> Result<Picture>;
+
+    /// The policy at another program's service. `rng` is that of a heuristic's first evaluation episode.
+    fn decider(&self, policy: Policy, rng: Rng) -> Result<Decider<'_>>;
 }
 
 type Build<'a> = Box<dyn FnOnce(&'a Cluster, Team) -> Result<Engine<'a>> + 'a>;
@@ -104,6 +112,22 @@ pub(super) struct Recipe<'a> {
     pub target: Option<(&'static str, f64)>,
     pub bytes_per_worker: usize,
     pub build: Build<'a>,
+}
+
+impl<'a> Recipe<'a> {
+    pub fn new(algo: impl ToString, workers: usize, interval: Work, budget: Work, build: Build<'a>) -> Self {
+        Self { algo: algo.to_string(), workers, interval, budget, target: None, bytes_per_worker: 0, build }
+    }
+}
+
+/// Answers one line of `decide` with a JSON object, or says what is wrong with it and changes nothing.
+pub(crate) type Decider<'a> = Box<dyn FnMut(&[u8]) -> std::result::Result<Value, String> + 'a>;
+
+/// Hides the type of a problem's requests.
+pub(super) fn decider<'a, R: DeserializeOwned>(
+    mut answer: impl FnMut(R) -> std::result::Result<Value, String> + 'a,
+) -> Decider<'a> {
+    Box::new(move |line| answer(serde_json::from_slice(line).map_err(|cause| json_fault(&cause))?))
 }
 
 /// Hides the learner's type for [`Recipe::build`].

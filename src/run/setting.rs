@@ -98,6 +98,29 @@ impl Setting for PathBuf {
     }
 }
 
+impl Setting for String {
+    fn parse(text: &str) -> Result<Self, String> {
+        Ok(text.to_owned())
+    }
+
+    fn to_value(&self) -> Value {
+        self.clone().into()
+    }
+}
+
+/// A name to find on the `PATH`, or a path.
+pub(super) struct Program(pub PathBuf);
+
+impl Setting for Program {
+    fn parse(text: &str) -> Result<Self, String> {
+        if text.contains('/') { PathBuf::parse(text) } else { Ok(text.into()) }.map(Self)
+    }
+
+    fn to_value(&self) -> Value {
+        self.0.to_value()
+    }
+}
+
 impl Setting for Point {
     fn parse(text: &str) -> Result<Self, String> {
         text.parse().map_err(String::from)

@@ -1,5 +1,6 @@
 //! Job scheduling on a grid of unequal resources that report their load late and sometimes leave.
 
+mod desk;
 mod evaluate;
 mod heuristics;
 mod log;
@@ -9,6 +10,7 @@ mod scenario;
 mod simulation;
 mod view;
 
+pub(crate) use desk::Desk;
 pub use evaluate::{Outcome, Snapshot, play};
 pub use heuristics::Heuristic;
 pub use log::{Job, Log};

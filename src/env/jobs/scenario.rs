@@ -78,7 +78,7 @@ impl Scenario {
     /// The paper's generator, at the arrival rate that offers `load` times the grid's capacity.
     pub fn generated(resources: Vec<Resource>, report_every: f64, load: f64) -> Result<Self> {
         let [cpu, mem] = smallest(&resources).map(|size| size * middle(MAIN_DEMAND) * (1.0 + OTHER_DEMAND) / 2.0);
-        let typical = Usage { cpu, mem, jobs: 1.0, long_jobs: 0.5, long_cpu: 0.5 * cpu };
+        let typical = Usage::of(cpu, mem, 1.0);
         let scenario = Self {
             resources,
             report_every,
@@ -208,7 +208,7 @@ impl Scenario {
     }
 
     #[inline]
-    fn task(&self, job: &Job, id: u32, origin: f64) -> Task {
+    pub(super) fn task(&self, job: &Job, id: u32, origin: f64) -> Task {
         let longness = job.limit.map_or(0.5, |limit| limit / (limit + self.job_seconds)) as f32;
         Task {
             due: job.seconds,

@@ -56,14 +56,7 @@ impl Simulation {
         rng: &mut Rng,
     ) -> Self {
         let resources = scenario.resources.iter();
-        let seen = resources.clone().map(|resource| Seen {
-            per_cpu: 1.0 / (resource.cpu * scale[0]),
-            per_mem: 1.0 / (resource.mem * scale[1]),
-            is_present: true,
-            reported: Usage::default(),
-            tracked: Usage::default(),
-            held_up: 0.0,
-        });
+        let seen = resources.clone().map(|resource| Seen::new(resource.cpu * scale[0], resource.mem * scale[1]));
         let mut outage_rng = Rng::from_rng(rng);
         let first_outage = |resource: &super::Resource| {
             if resource.downtime > 0.0 { exponential(&mut outage_rng, resource.uptime) } else { f64::INFINITY }
@@ -86,14 +79,7 @@ impl Simulation {
             submitted: 0,
             ledger: Ledger::default(),
             balance: Balance::default(),
-            view: View {
-                resources: seen.collect(),
-                queue: 0,
-                job: scenario.typical,
-                typical: scenario.typical,
-                is_arriving: true,
-                edition: 0,
-            },
+            view: View::new(seen.collect(), scenario.typical),
         }
     }
 
@@ -247,14 +233,11 @@ impl Simulation {
             seen.held_up = std::mem::take(&mut running.lost_seconds) * per_second;
             jobs_held_up += seen.held_up;
         }
-        let loads = self.view.present().map(|(_, seen)| seen.load(seen.reported));
-        let mean = |part: &dyn Fn(f64) -> f64| loads.clone().map(part).sum::<f64>() / self.present.max(1) as f64;
-        let mean_load = mean(&|load| load.min(1.0));
-        let load_variance = mean(&|load| (load.min(1.0) - mean_load).powi(2));
+        let (load_variance, overloaded_share) = self.view.imbalance();
         if is_measured && self.present > 0 {
             self.balance.reports += periods as f64;
             self.balance.load_std += periods as f64 * load_variance.sqrt();
-            self.balance.overloaded_share += periods as f64 * mean(&|load| f64::from(load > 1.0));
+            self.balance.overloaded_share += periods as f64 * overloaded_share;
         }
         Report { periods, load_variance, jobs_held_up }
     }

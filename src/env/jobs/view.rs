@@ -21,6 +21,11 @@ pub struct Usage {
 }
 
 impl Usage {
+    /// The use of some jobs whose time limits are not known.
+    pub fn of(cpu: f64, mem: f64, jobs: f64) -> Self {
+        Self { cpu, mem, jobs, long_jobs: 0.5 * jobs, long_cpu: 0.5 * cpu }
+    }
+
     /// This plus `times` × `other`.
     #[inline(always)]
     pub fn plus(self, times: f64, other: Self) -> Self {
@@ -52,6 +57,12 @@ pub struct Seen {
 }
 
 impl Seen {
+    /// A resource that is present and idle.
+    pub fn new(cpus: f64, memory: f64) -> Self {
+        let (reported, tracked) = Default::default();
+        Self { per_cpu: 1.0 / cpus, per_mem: 1.0 / memory, is_present: true, reported, tracked, held_up: 0.0 }
+    }
+
     /// The larger of the shares of its processors and its memory that `usage` takes.
     #[inline(always)]
     pub fn load(&self, usage: Usage) -> f64 {
@@ -78,6 +89,20 @@ pub struct View {
 }
 
 impl View {
+    /// No report yet, and a `typical` job on offer.
+    pub fn new(resources: Vec<Seen>, typical: Usage) -> Self {
+        Self { resources, queue: 0, job: typical, typical, is_arriving: true, edition: 0 }
+    }
+
+    /// The variance of the present resources' reported loads, each capped at 1, and the share of them above 1.
+    #[inline]
+    pub fn imbalance(&self) -> (f64, f64) {
+        let (loads, present) = (self.present().map(|(_, seen)| seen.load(seen.reported)), self.present().count());
+        let mean = |part: &dyn Fn(f64) -> f64| loads.clone().map(part).sum::<f64>() / present.max(1) as f64;
+        let mean_load = mean(&|load| load.min(1.0));
+        (mean(&|load| (load.min(1.0) - mean_load).powi(2)), mean(&|load| f64::from(load > 1.0)))
+    }
+
     /// The resources that are present, with their numbers. There is one whenever a job is on offer.
     #[inline(always)]
     pub fn present(&self) -> impl Iterator<Item = (usize, &Seen)> + Clone {

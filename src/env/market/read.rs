@@ -9,7 +9,7 @@ use toml::{Spanned, Value};
 
 use super::{Draft, DraftTask, Priorities, Terms};
 use crate::input::time::{duration, number};
-use crate::input::{line_at, parse_toml};
+use crate::input::{json_fault, line_at, parse_toml};
 use crate::{Error, Result};
 
 impl Draft {
@@ -71,10 +71,8 @@ struct JsonTask {
 }
 
 fn from_json(text: &str, path: &Path) -> Result<(Draft, Vec<usize>)> {
-    let Instance { workflow } = serde_json::from_str(text).map_err(|cause| {
-        let message = cause.to_string();
-        Error::at_line(path, cause.line(), format!("not WfFormat: {}", message.split(" at line ").next().unwrap_or("")))
-    })?;
+    let Instance { workflow } = serde_json::from_str(text)
+        .map_err(|cause| Error::at_line(path, cause.line(), format!("not WfFormat: {}", json_fault(&cause))))?;
     let fault = |name: &str, cause: String| Error::at_line(path, line_at(text, offset_of(text, name)), cause);
     let (goes_by_id, listed) = workflow.specification.map_or((false, workflow.tasks), |part| (true, part.tasks));
     let key = |task: &'_ JsonTask| {

@@ -18,7 +18,8 @@ pub enum Pricing {
 }
 
 impl Pricing {
-    pub(super) fn markup(self, situation: &Situation) -> f64 {
+    /// The factor on the list price.
+    pub fn markup(self, situation: &Situation) -> f64 {
         match self {
             Self::Fixed(markup) => markup,
             Self::SupplyDemand => 1.0 + SCARCITY_PREMIUM * situation.booked.midpoint(situation.utilisation),

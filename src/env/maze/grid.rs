@@ -141,7 +141,7 @@ impl Grid {
         self.cells.iter().map(|cell| cell & (FREE - 1)).collect()
     }
 
-    pub(super) fn free_cell(&self, point: Point) -> Result<u32> {
+    pub(crate) fn free_cell(&self, point: Point) -> Result<u32> {
         let (width, height) = (self.width, self.height());
         if point.x >= width || point.y >= height {
             return Err(Error::Input(format!("{point} is outside the {width}×{height} map, whose corner is 0,0")));

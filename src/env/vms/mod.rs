@@ -1,5 +1,6 @@
 //! Placing virtual machines on hosts with NUMA nodes, until one fits nowhere.
 
+mod desk;
 mod episode;
 mod heuristics;
 mod hosts;
@@ -10,6 +11,7 @@ mod read_trace;
 mod scenario;
 mod trace;
 
+pub(crate) use desk::Desk;
 pub use episode::{Episode, Outcome, Placer, Placing, View};
 pub use heuristics::Heuristic;
 pub use hosts::{Host, Hosts, PowerTable, Size};

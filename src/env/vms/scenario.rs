@@ -38,7 +38,9 @@ pub struct Scenario {
     pub(super) deletions: Vec<(f64, u32)>,
     /// Each arrival's number in the trace.
     numbers: Vec<usize>,
-    landmarks: Vec<Request>,
+    pub(super) landmarks: Vec<Request>,
+    /// A VM with more memory is split.
+    pub(super) largest_unsplit: Size,
     notes: Vec<String>,
 }
 
@@ -89,6 +91,7 @@ impl Scenario {
             arrivals,
             deletions,
             numbers,
+            largest_unsplit: least,
             landmarks: landmarks(by_count).into_iter().map(request).collect(),
             notes,
         })

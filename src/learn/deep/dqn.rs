@@ -5,11 +5,11 @@ use serde::{Deserialize, Serialize};
 
 use super::masked::{argmax, legal_actions, squared_error};
 use super::mlp::{Mlp, Scratch, Trained};
-use super::replay::{Batch, Replay, Sampling, Step};
+use super::replay::{Batch, Replay, Sampling};
 use super::sac::FOLLOW;
 use super::{Agent, Settings};
 use crate::engine::{Rng, Weights};
-use crate::env::{Sight, below};
+use crate::env::{Sight, Step, below};
 
 const LAST_EPSILON: f32 = 0.01;
 

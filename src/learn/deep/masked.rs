@@ -3,12 +3,9 @@
 use rand::RngExt;
 
 use crate::engine::Rng;
+pub(super) use crate::env::legal_actions;
 
-pub(super) fn legal_actions(legal: &[bool]) -> impl Iterator<Item = usize> + Clone {
-    (0..legal.len()).filter(|&action| legal[action])
-}
-
-pub(super) fn argmax(values: &[f32], legal: &[bool]) -> usize {
+pub(crate) fn argmax(values: &[f32], legal: &[bool]) -> usize {
     legal_actions(legal)
         .reduce(|best, action| if values[action] > values[best] { action } else { best })
         .expect("an action is legal")

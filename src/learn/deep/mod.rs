@@ -1,4 +1,4 @@
-//! Learners with deep networks, for any [`Mdp`](crate::env::Mdp): SAC and HASAC, DQN, A2C and PPO.
+//! Learners with deep networks, for any [`Batched`](crate::env::Batched) environment: SAC and HASAC, DQN, A2C and PPO.
 //!
 //! Each worker acts, keeps its own replay buffer and optimiser, and updates its own networks. The
 //! master averages the workers' weight deltas. All of them mask illegal actions.
@@ -14,6 +14,7 @@ mod sac;
 mod tests;
 
 pub use dqn::Dqn;
+pub(super) use masked::argmax;
 pub use mlp::Greedy;
 pub use on_policy::OnPolicy;
 pub use parallel::{Agent, Deep};
@@ -37,6 +38,8 @@ pub struct Settings {
     pub update_every: u64,
     /// DQN's ε falls over this many of a worker's steps. The first fifth follow the expert, if there is one.
     pub exploring_steps: u64,
+    /// Episodes in flight. [`Deep::new`] takes it from the environment.
+    pub lanes: usize,
 }
 
 impl Default for Settings {
@@ -50,6 +53,7 @@ impl Default for Settings {
             capacity: 1_000_000,
             update_every: 64,
             exploring_steps: 10_000,
+            lanes: 1,
         }
     }
 }

@@ -4,10 +4,10 @@ use serde::{Deserialize, Serialize};
 
 use super::masked::{Softmax, squared_error};
 use super::mlp::{Mlp, Scratch, Trained};
-use super::replay::{Batch, Row, Step};
+use super::replay::{Batch, Row};
 use super::{Agent, Settings};
 use crate::engine::{Rng, Weights};
-use crate::env::{Sight, below};
+use crate::env::{Sight, Step, below};
 
 /// The λ of the generalised advantage, and PPO's clip, as its authors have them.
 const LAMBDA: f32 = 0.95;
@@ -28,13 +28,13 @@ pub struct OnPolicy {
     buffers: (Scratch, Scratch, Softmax),
 }
 
-/// Each step's generalised advantage, from the values of the states before and after it.
-pub(super) fn advantages(rows: &[Row], before: &[f32], after: &[f32], gamma: f32) -> Vec<f32> {
-    let (mut advantages, mut later) = (vec![0.0; rows.len()], 0.0);
+/// Each step's generalised advantage, from the values of the states before and after it. The lanes take turns.
+pub(super) fn advantages(rows: &[Row], before: &[f32], after: &[f32], gamma: f32, lanes: usize) -> Vec<f32> {
+    let mut advantages = vec![0.0; rows.len()];
     for (index, row) in rows.iter().enumerate().rev() {
+        let later = advantages.get(index + lanes).copied().unwrap_or(0.0);
         let carried = if row.has_ended || row.is_cut_off { 0.0 } else { gamma * LAMBDA * later };
-        later = row.target(gamma, after[index]) - before[index] + carried;
-        advantages[index] = later;
+        advantages[index] = row.target(gamma, after[index]) - before[index] + carried;
     }
     advantages
 }
@@ -80,7 +80,7 @@ impl OnPolicy {
             self.critic.net.predict(states, critic_scratch, |_, value| values.push(value[0]));
             values
         });
-        let advantages = advantages(&rollout.rows, &before, &after, settings.gamma);
+        let advantages = advantages(&rollout.rows, &before, &after, settings.gamma, settings.lanes);
         let mean = advantages.iter().sum::<f32>() / advantages.len() as f32;
         let spread = (advantages.iter().map(|advantage| (advantage - mean).powi(2)).sum::<f32>()
             / advantages.len() as f32)
@@ -108,8 +108,9 @@ impl OnPolicy {
                 });
             }
         }
+        // Other lanes may have acted already.
+        self.log_ps.drain(..advantages.len());
         self.rollout.clear();
-        self.log_ps.clear();
         loss
     }
 }
@@ -126,6 +127,10 @@ impl Agent for OnPolicy {
     fn observe(&mut self, step: &Step, settings: &Settings, rng: &mut Rng) -> Option<f32> {
         self.rollout.set(self.rollout.rows.len(), step);
         (self.rollout.rows.len() >= settings.batch).then(|| self.update(settings, rng))
+    }
+
+    fn restart(&mut self, settings: &Settings) {
+        self.rollout.rows.iter_mut().rev().take(settings.lanes).for_each(|row| row.is_cut_off = true);
     }
 
     fn shared(&mut self) -> Vec<&mut [f32]> {

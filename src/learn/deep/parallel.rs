@@ -4,11 +4,10 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::Settings;
-use super::replay::Step;
 use crate::Result;
 use crate::engine::wire::{self, packed};
 use crate::engine::{Learner, Rng, Verdict, Weights, Work, stream};
-use crate::env::{Mdp, Sight};
+use crate::env::{Actor, Batched, Sight, Step};
 use crate::learn::average;
 
 /// One worker's networks and memory: [`Sac`](super::Sac), [`Dqn`](super::Dqn) or [`OnPolicy`](super::OnPolicy).
@@ -20,6 +19,10 @@ pub trait Agent: Clone + Serialize + DeserializeOwned + Send + Sync {
     #[doc(hidden)]
     fn observe(&mut self, step: &Step, settings: &Settings, rng: &mut Rng) -> Option<f32>;
 
+    /// The episodes under way are lost.
+    #[doc(hidden)]
+    fn restart(&mut self, _settings: &Settings) {}
+
     /// The weights that are merged, the policy's first.
     #[doc(hidden)]
     fn shared(&mut self) -> Vec<&mut [f32]>;
@@ -29,23 +32,24 @@ pub trait Agent: Clone + Serialize + DeserializeOwned + Send + Sync {
     fn export(&self, shared: &[f32]) -> Weights;
 }
 
-/// An agent learning an [`Mdp`] in parallel. Its model is for [`Greedy`](super::Greedy), and also has a
+/// An agent learning an environment in parallel. Its model is for [`Greedy`](super::Greedy), and also has a
 /// tensor `loss`: the policy's mean loss in the last round that made an update.
 pub struct Deep<M, A> {
-    mdp: M,
+    environment: M,
     settings: Settings,
     initial: A,
 }
 
-impl<M: Mdp, A: Agent> Deep<M, A> {
+impl<M: Batched, A: Agent> Deep<M, A> {
     /// `agent` builds the first networks, which all workers share, from the problem's shape.
     pub fn new(
-        mdp: M,
+        environment: M,
         settings: Settings,
         seed: u64,
         agent: impl FnOnce((usize, usize), &Settings, &mut Rng) -> A,
     ) -> Self {
-        Self { initial: agent(mdp.shape(), &settings, &mut stream(seed, "network", 0)), mdp, settings }
+        let settings = Settings { lanes: environment.lanes(), ..settings };
+        Self { initial: agent(environment.sizes(), &settings, &mut stream(seed, "network", 0)), environment, settings }
     }
 }
 
@@ -59,10 +63,9 @@ pub struct Master {
 
 #[doc(hidden)]
 #[derive(Serialize, Deserialize)]
-pub struct Worker<E, A> {
+pub struct Worker<L, A> {
     rng: Rng,
-    episode: E,
-    sight: Sight,
+    lanes: L,
     agent: A,
     #[serde(skip)]
     received: Vec<f32>,
@@ -70,42 +73,41 @@ pub struct Worker<E, A> {
     losses: Vec<f32>,
 }
 
-impl<M: Mdp, A: Agent> Learner for Deep<M, A> {
+struct Playing<'a, A> {
+    agent: &'a mut A,
+    settings: &'a Settings,
+    losses: &'a mut Vec<f32>,
+}
+
+impl<A: Agent> Actor for Playing<'_, A> {
+    fn act(&mut self, _lane: usize, sight: &Sight, expert: Option<usize>, rng: &mut Rng) -> usize {
+        self.agent.act(sight, expert, rng)
+    }
+
+    fn observe(&mut self, _lane: usize, step: &Step, rng: &mut Rng) {
+        self.losses.extend(self.agent.observe(step, self.settings, rng));
+    }
+
+    fn restart(&mut self) {
+        self.agent.restart(self.settings);
+    }
+}
+
+impl<M: Batched, A: Agent> Learner for Deep<M, A> {
     type Master = Master;
-    type Worker = Worker<M::Episode, A>;
+    type Worker = Worker<M::Lanes, A>;
 
     fn master(&self) -> Master {
         Master { weights: self.initial.clone().shared().concat(), loss: f32::NAN }
     }
 
     fn worker(&self, _index: usize, mut rng: Rng) -> Self::Worker {
-        let (mut sight, mut agent) = (Sight::default(), self.initial.clone());
-        Worker {
-            episode: self.mdp.begin(&mut rng, &mut sight),
-            rng,
-            sight,
-            received: agent.shared().concat(),
-            agent,
-            losses: Vec::new(),
-        }
+        let (lanes, mut agent) = (self.environment.open(&mut rng), self.initial.clone());
+        Worker { rng, lanes, received: agent.shared().concat(), agent, losses: Vec::new() }
     }
 
-    fn learn(&self, worker: &mut Self::Worker, quota: Work) -> Result<Work> {
-        let Worker { rng, episode, sight, agent, losses, .. } = worker;
-        let (mut done, mut next) = (Work::default(), sight.clone());
-        while !done.reaches(quota) {
-            let action = agent.act(sight, self.mdp.expert(episode), rng);
-            let transition = self.mdp.step(episode, action, rng, &mut next);
-            let to = if transition.has_ended { &*sight } else { &next };
-            losses.extend(agent.observe(&Step { from: sight, action, transition, to }, &self.settings, rng));
-            done.steps += 1;
-            if transition.has_ended || transition.is_cut_off {
-                *episode = self.mdp.begin(rng, &mut next);
-                done.episodes += 1;
-            }
-            std::mem::swap(sight, &mut next);
-        }
-        Ok(done)
+    fn learn(&self, Worker { rng, lanes, agent, losses, .. }: &mut Self::Worker, quota: Work) -> Result<Work> {
+        self.environment.play(lanes, &mut Playing { agent, settings: &self.settings, losses }, quota, rng)
     }
 
     fn delta(&self, worker: &mut Self::Worker, delta: &mut Vec<u8>) {

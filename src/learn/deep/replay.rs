@@ -5,19 +5,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::engine::Rng;
 use crate::engine::wire::packed;
-use crate::env::{Sight, Transition, below};
+use crate::env::{Step, Transition, below};
 
 /// The worst transition of a layer is drawn this often, relative to its best.
 const LEAST_SCORE: f32 = 0.1;
-
-/// One step, as agents are told of it.
-#[doc(hidden)]
-pub struct Step<'a> {
-    pub(super) from: &'a Sight,
-    pub(super) action: usize,
-    pub(super) transition: Transition,
-    pub(super) to: &'a Sight,
-}
 
 /// Transitions, column by column. Observations and masks are row after row.
 #[derive(Clone, Default, Serialize, Deserialize)]

@@ -4,10 +4,10 @@ use serde::{Deserialize, Serialize};
 
 use super::masked::{Softmax, legal_actions, squared_error};
 use super::mlp::{Mlp, Scratch, Trained};
-use super::replay::{Batch, Replay, Sampling, Step};
+use super::replay::{Batch, Replay, Sampling};
 use super::{Agent, Settings};
 use crate::engine::{Rng, Weights};
-use crate::env::Sight;
+use crate::env::{Sight, Step};
 use crate::learn::adam::Adam;
 
 /// 1 − ρ: how far the targets follow the critics at each update.

@@ -5,9 +5,10 @@ use super::dqn::duelling_loss;
 use super::masked::{Softmax, squared_error};
 use super::mlp::{Mlp, Scratch, multiply};
 use super::on_policy::{advantages, policy_loss};
-use super::replay::{Batch, Replay, Row, Step};
+use super::replay::{Batch, Replay, Row};
 use super::{Agent, Deep, Dqn, Greedy, OnPolicy, Sac, Sampling, Settings};
 use crate::engine::{Rng, Work, stream};
+use crate::env::Step;
 use crate::env::{Mdp, Sight, Transition};
 use crate::learn::testing::Bench;
 
@@ -71,7 +72,7 @@ fn advantages_stop_at_an_end_and_bootstrap_at_a_cut() {
     let row = |has_ended, is_cut_off| Row { action: 0, reward: 1.0, has_ended, is_cut_off };
     let rows = [row(false, false), row(true, false), row(false, true), row(false, false)];
     assert_eq!(
-        advantages(&rows, &[1.0, 2.0, 3.0, 4.0], &[2.0, 9.0, 8.0, 2.0], 0.5),
+        advantages(&rows, &[1.0, 2.0, 3.0, 4.0], &[2.0, 9.0, 8.0, 2.0], 0.5, 1),
         [1.0 - 0.5 * 0.95, -1.0, 2.0, -2.0]
     );
 }

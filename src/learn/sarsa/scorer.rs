@@ -26,6 +26,13 @@ const LEAST_DISCOUNT: f32 = 0.25;
 pub struct Training<'e, E> {
     /// The problem.
     pub problem: &'e E,
+    /// What is rewarded.
+    pub rewards: Rewards,
+}
+
+/// What a resource earns.
+#[derive(Debug, Clone, Copy)]
+pub struct Rewards {
     /// A resource's reward is minus the progress that its jobs lose, as a share of a full resource's,
     /// and minus this weight times the squared deviation of its load from the mean.
     pub balance_weight: f32,
@@ -53,11 +60,29 @@ struct Chain {
 #[derive(Serialize, Deserialize)]
 pub struct State<Episode> {
     episode: Episode,
+    memory: Memory,
+}
+
+/// What is remembered of the resources between updates.
+#[derive(Serialize, Deserialize)]
+struct Memory {
     scores: Scores,
     chains: Vec<Chain>,
 }
 
-impl<E: Scheduling> Training<'_, E> {
+impl Memory {
+    fn new(resources: usize) -> Self {
+        Self { scores: Scores::default(), chains: vec![Chain::default(); resources] }
+    }
+
+    #[inline(always)]
+    fn send_to(&mut self, index: usize, view: &View) -> Choice {
+        self.chains[index].tracked = view.resources[index].tracked.plus(1.0, view.job);
+        self.scores.send_to(index)
+    }
+}
+
+impl Rewards {
     /// A rebate leans on the value of a busy resource that was sent nothing, which is seldom seen. It
     /// is learned from those that were sent something, so the network must not tell the two apart.
     #[inline(always)]
@@ -66,16 +91,15 @@ impl<E: Scheduling> Training<'_, E> {
     }
 
     #[inline(always)]
-    fn learn(&self, state: &mut State<E::Episode>, periods: u64, sarsa: &mut Sarsa, td: &Td) {
-        let view = self.problem.view(&state.episode);
-        let before = Context::of(view, state.chains.iter().map(|chain| chain.tracked));
+    fn learn(&self, chains: &mut [Chain], view: &View, periods: u64, sarsa: &mut Sarsa, td: &Td) {
+        let before = Context::of(view, chains.iter().map(|chain| chain.tracked));
         let context = Context::of(view, view.resources.iter().map(|seen| seen.reported));
         let discount = discount_over(td.gamma, periods).0;
         // No true value lies outside this range, and targets kept within it cannot run away.
         let plausible = |features: &Features, output: f32| {
             features.scale * output.clamp(-2.0 - (MOST_LOAD * MOST_LOAD) as f32 * self.balance_weight, 0.0)
         };
-        for (index, (chain, seen)) in state.chains.iter_mut().zip(&view.resources).enumerate() {
+        for (index, (chain, seen)) in chains.iter_mut().zip(&view.resources).enumerate() {
             // While a resource holds the same jobs, its last action simply lasts longer.
             if chain.tracked != chain.acted || chain.discount < LEAST_DISCOUNT {
                 let features = self.features(&before, seen, chain.reported, chain.tracked);
@@ -124,16 +148,12 @@ impl<E: Scheduling> Rollout for Training<'_, E> {
     }
 
     fn begin(&self, rng: &mut Rng) -> Self::State {
-        State {
-            episode: self.problem.begin(rng),
-            scores: Scores::default(),
-            chains: vec![Chain::default(); self.problem.resources()],
-        }
+        State { episode: self.problem.begin(rng), memory: Memory::new(self.problem.resources()) }
     }
 
     fn play(&self, state: &mut Self::State, sarsa: &mut Sarsa, td: &Td, rng: &mut Rng, steps: u64) -> Work {
         // The weights may be the master's by now.
-        state.scores.discard();
+        state.memory.scores.discard();
         td.instructions.run(
             #[inline(always)]
             || {
@@ -142,18 +162,21 @@ impl<E: Scheduling> Rollout for Training<'_, E> {
                     match self.problem.advance(&mut state.episode) {
                         Event::Offer => {
                             let view = self.problem.view(&state.episode);
-                            let mut index = state.scores.best(view, &sarsa.net);
+                            let mut index = state.memory.scores.best(view, &sarsa.net);
                             if rng.random::<f32>() < td.epsilon {
                                 index = view
                                     .present()
                                     .nth(below(rng, view.present().count()))
                                     .map_or(index, |(index, _)| index);
                             }
-                            state.chains[index].tracked = view.resources[index].tracked.plus(1.0, view.job);
-                            self.problem.decide(&mut state.episode, state.scores.send_to(index));
+                            let choice = state.memory.send_to(index, view);
+                            self.problem.decide(&mut state.episode, choice);
                             done.steps += 1;
                         }
-                        Event::Report(report) => self.learn(state, report.periods, sarsa, td),
+                        Event::Report(report) => {
+                            let view = self.problem.view(&state.episode);
+                            self.rewards.learn(&mut state.memory.chains, view, report.periods, sarsa, td);
+                        }
                         Event::Cutoff | Event::Drained => return Work { episodes: 1, ..done },
                     }
                 }
@@ -186,5 +209,38 @@ impl Scheduler for Policy {
             || self.scores.best(view, &self.net),
         );
         self.scores.send_to(best)
+    }
+}
+
+/// A greedy policy that goes on learning from real reports, by the same updates as in training.
+pub struct Online {
+    sarsa: Sarsa,
+    memory: Memory,
+    rewards: Rewards,
+    td: Td,
+}
+
+impl Online {
+    /// Refuses a network of another learner.
+    pub fn new(net: Net, resources: usize, rewards: Rewards, td: Td) -> Result<Self> {
+        Ok(Self { sarsa: Sarsa::new(Policy::new(net)?.net, resources), memory: Memory::new(resources), rewards, td })
+    }
+
+    /// Learns from the report that `view` holds.
+    pub fn learn(&mut self, view: &View) {
+        self.rewards.learn(&mut self.memory.chains, view, 1, &mut self.sarsa, &self.td);
+        self.memory.scores.discard();
+    }
+
+    /// The network so far.
+    pub fn net(&self) -> &Net {
+        &self.sarsa.net
+    }
+}
+
+impl Scheduler for Online {
+    fn choose(&mut self, view: &View) -> Choice {
+        let best = self.memory.scores.best(view, &self.sarsa.net);
+        self.memory.send_to(best, view)
     }
 }

@@ -168,7 +168,7 @@ fn both_code_paths_learn_the_same() {
     let digests = |path| {
         [
             digest(paper::Training(problem), path),
-            digest(scorer::Training { problem, balance_weight: 10.0, rebate: 0.5 }, path),
+            digest(scorer::Training { problem, rewards: scorer::Rewards { balance_weight: 10.0, rebate: 0.5 } }, path),
         ]
     };
     assert_eq!(digests(Instructions::Detected), digests(Instructions::Portable));

@@ -9,15 +9,17 @@ use strum::VariantNames;
 
 use super::outages::{self, DOWNTIME, LONGEST, Outages};
 use super::td::{self, ALPHA, EPSILON, GAMMA, LAMBDA, TRACES};
-use crate::engine::{Work, stream};
-use crate::env::jobs::{Heuristic, Log, Outcome, Resource, Scenario, Scheduler, Scheduling, Snapshot, Span, play};
+use crate::engine::{Rng, Weights, Work, stream};
+use crate::env::jobs::{
+    Desk, Heuristic, Log, Outcome, Resource, Scenario, Scheduler, Scheduling, Snapshot, Span, play,
+};
 use crate::input::Inputs;
 use crate::learn::net::Net;
 use crate::learn::sarsa::{Parallel, paper, scorer};
 use crate::learn::{Td, Traces};
 use crate::report::{LoadHistory, Picture, load_picture};
 use crate::run::keys::{Form, Key, SEED};
-use crate::run::problem::{Policy, Problem, Recipe, Sample, build, read_workers};
+use crate::run::problem::{Decider, Policy, Problem, Recipe, Sample, build, decider, read_workers};
 use crate::run::setting::choices;
 use crate::run::{Config, Kind, Metric, Metrics};
 use crate::{Error, Result};
@@ -42,6 +44,8 @@ const ANNEAL_STEPS: Key = Key::new("anneal-steps", "N", "A worker's steps after 
 pub(super) const KIND: Kind = Kind {
     name: "jobs",
     about: "Place jobs on a grid of resources",
+    examples: "dividend train jobs --trace cluster.swf --out runs/cluster
+dividend compare jobs --policies llf,llf-tracked,runs/cluster",
     problem_keys: &[TRACE, RESOURCES, RESOURCE, LOAD, REPORT_EVERY, UPTIME, DOWNTIME, EPISODE_LENGTH],
     learner_keys: &[ALGO, ALPHA, GAMMA, LAMBDA, EPSILON, TRACES, BALANCE_WEIGHT, REBATE, ANNEAL_STEPS],
     heuristics: Heuristic::VARIANTS,
@@ -169,6 +173,39 @@ fn load(config: &mut Config, inputs: &mut Inputs) -> Result<Box<dyn Problem>> {
     }))
 }
 
+/// The one scheduler of a policy, for evaluation, `decide` and `dispatch`. Only `sarsa-paper` is tied to `resources`.
+pub(crate) fn scheduler(policy: Policy, resources: usize, rng: Rng) -> Result<Box<dyn Scheduler>> {
+    Ok(match policy {
+        Policy::Heuristic(name) => Box::new(name.parse::<Heuristic>().map_err(Error::input)?.scheduler(rng)),
+        Policy::Learned(weights) => match Net::from_weights(weights)? {
+            net if net.shape().1 == 1 => Box::new(scorer::Policy::new(net)?),
+            net => Box::new(paper::Policy::new(net, resources)?),
+        },
+    })
+}
+
+/// A run's policy that goes on learning, with a tenth of the run's first step size and no random choices.
+pub(crate) fn learning_scheduler(config: &mut Config, weights: &Weights, resources: usize) -> Result<scorer::Online> {
+    if config.get_or(&ALGO, Algo::Sarsa)? != Algo::Sarsa {
+        return Err(config.fault(&ALGO, "only sarsa can go on learning"));
+    }
+    let td = td::read_with_traces(config, paper::DEFAULTS)?;
+    let rewards = read_rewards(config, &FOR_GENERATED)?;
+    scorer::Online::new(
+        Net::from_weights(weights)?,
+        resources,
+        rewards,
+        Td { alpha: td.alpha / 10.0, epsilon: 0.0, ..td },
+    )
+}
+
+fn read_rewards(config: &mut Config, tuning: &Tuning) -> Result<scorer::Rewards> {
+    Ok(scorer::Rewards {
+        balance_weight: config.within_or(&BALANCE_WEIGHT, 0.0..=1e3, tuning.balance_weight)?,
+        rebate: config.within_or(&REBATE, 0.0..=1.0, tuning.rebate)?,
+    })
+}
+
 impl JobsProblem {
     fn is_logged(&self) -> bool {
         !self.scenario.part(Span::Training).is_empty()
@@ -176,15 +213,7 @@ impl JobsProblem {
 
     /// Plays evaluation episode `index`, whose arrivals and outages are the same for every policy.
     fn play(&self, policy: Policy, seed: u64, index: u64, watch: impl FnMut(Snapshot)) -> Result<Outcome> {
-        let mut scheduler: Box<dyn Scheduler> = match policy {
-            Policy::Heuristic(name) => {
-                Box::new(name.parse::<Heuristic>().map_err(Error::input)?.scheduler(stream(seed, "heuristic", index)))
-            }
-            Policy::Learned(weights) => match Net::from_weights(weights)? {
-                net if net.shape().1 == 1 => Box::new(scorer::Policy::new(net)?),
-                net => Box::new(paper::Policy::new(net, self.scenario.resources())?),
-            },
-        };
+        let mut scheduler = scheduler(policy, self.scenario.resources(), stream(seed, "heuristic", index))?;
         let mut simulation = self.scenario.episode(Span::Evaluation, &mut stream(seed, "evaluation", index));
         Ok(play(&self.scenario, &mut simulation, &mut *scheduler, watch))
     }
@@ -216,11 +245,7 @@ impl Problem for JobsProblem {
                     traces: Traces::Accumulating,
                     ..paper::DEFAULTS
                 };
-                let training = scorer::Training {
-                    problem: scenario,
-                    balance_weight: config.within_or(&BALANCE_WEIGHT, 0.0..=1e3, tuning.balance_weight)?,
-                    rebate: config.within_or(&REBATE, 0.0..=1.0, tuning.rebate)?,
-                };
+                let training = scorer::Training { problem: scenario, rewards: read_rewards(config, &tuning)? };
                 let learner = Parallel::new(training, td::read_with_traces(config, defaults)?, seed);
                 let learner =
                     learner.annealed_over(config.within_or(&ANNEAL_STEPS, 1..=u64::MAX, tuning.anneal_steps)?);
@@ -230,15 +255,7 @@ impl Problem for JobsProblem {
                 (build(learner), Work::steps(if self.is_logged() { for_log } else { tuning.steps }))
             }
         };
-        Ok(Recipe {
-            algo: algo.to_string(),
-            workers,
-            interval: Work::steps(if self.is_logged() { 1 << 16 } else { 1 << 18 }),
-            budget,
-            target: None,
-            bytes_per_worker: 0,
-            build,
-        })
+        Ok(Recipe::new(algo, workers, Work::steps(if self.is_logged() { 1 << 16 } else { 1 << 18 }), budget, build))
     }
 
     fn evaluation_episodes(&self) -> u64 {
@@ -260,6 +277,13 @@ impl Problem for JobsProblem {
             metric("submitted", |outcome| outcome.submitted as f64),
             metric("completed", |outcome| outcome.completed as f64),
         ]))
+    }
+
+    fn decider(&self, policy: Policy, rng: Rng) -> Result<Decider<'_>> {
+        let resources = self.scenario.resources();
+        let is_tied = matches!(policy, Policy::Learned(weights) if Net::from_weights(weights)?.shape().1 > 1);
+        let mut desk = Desk::new(&self.scenario, scheduler(policy, resources, rng)?, is_tied.then_some(resources));
+        Ok(decider(move |request| desk.answer(request)))
     }
 
     fn draw(&self, policies: &[(&str, Policy)], sample: Sample) -> Result<Picture> {

@@ -4,15 +4,15 @@ use rayon::prelude::*;
 
 use super::market_settings::{self, CONVERSATION};
 use super::td::{self, ALPHA, EPSILON, GAMMA, LAMBDA, TRACES};
-use crate::engine::{Work, stream};
-use crate::env::market::{Ending, Fate, Pricing, Record, Scenario, Simulation, Strategy};
+use crate::engine::{Rng, Work, stream};
+use crate::env::market::{Ending, Fate, Pricing, Record, Scenario, Simulation, Situation, Strategy};
 use crate::input::Inputs;
 use crate::learn::net::Net;
 use crate::learn::sarsa::{Parallel, pricing};
 use crate::learn::{Instructions, Td, Traces};
 use crate::report::{Picture, market_picture};
 use crate::run::keys::{Key, SEED};
-use crate::run::problem::{Policy, Problem, Recipe, Sample, build, read_workers};
+use crate::run::problem::{Decider, Policy, Problem, Recipe, Sample, build, decider, read_workers};
 use crate::run::setting::choices;
 use crate::run::{Config, Kind, Metric, Metrics};
 use crate::{Error, Result};
@@ -24,6 +24,8 @@ const BEST_FIXED: &str = "best-fixed-price";
 pub(super) const KIND: Kind = Kind {
     name: "market",
     about: "Buy time for workflows on a grid market, and learn to price it",
+    examples: "dividend compare market --workflow montage.json --deadline 10m
+dividend train market --conversation",
     problem_keys: market_settings::KEYS,
     learner_keys: &[ALGO, ALPHA, GAMMA, LAMBDA, EPSILON, TRACES],
     heuristics: &["contract-net", "cheapest", "fastest", "random", "heft", BEST_FIXED],
@@ -141,15 +143,8 @@ impl Problem for MarketProblem {
         // In a large grid most orders never reach the seller, and each order costs more.
         let dilution = self.scenario.providers().len().div_ceil(32) as u64;
         let steps = (TASKS_TO_TRAIN_ON / self.tasks_per_order.max(12) as u64 / dilution).max(1);
-        Ok(Recipe {
-            algo: algo.to_string(),
-            workers,
-            interval: Work::steps((steps / 400).max(1)),
-            budget: Work::steps(steps),
-            target: None,
-            bytes_per_worker: 0,
-            build: build(Parallel::new(pricing::Training(&self.scenario), td, seed).annealed_over(20_000)),
-        })
+        let learner = Parallel::new(pricing::Training(&self.scenario), td, seed).annealed_over(20_000);
+        Ok(Recipe::new(algo, workers, Work::steps((steps / 400).max(1)), Work::steps(steps), build(learner)))
     }
 
     fn evaluation_episodes(&self) -> u64 {
@@ -198,6 +193,16 @@ impl Problem for MarketProblem {
             ])
         };
         Ok(played.iter().map(metrics).collect())
+    }
+
+    fn decider(&self, policy: Policy, _rng: Rng) -> Result<Decider<'_>> {
+        let Players { pricing, learned, .. } =
+            self.players(policy, Sample { episodes: self.evaluation_episodes(), seed: 0 })?;
+        Ok(decider(move |situation: Situation| {
+            let markup =
+                learned.as_ref().map_or_else(|| pricing.markup(&situation), |policy| policy.markup(&situation));
+            Ok(serde_json::json!({ "markup": markup }))
+        }))
     }
 
     fn draw(&self, policies: &[(&str, Policy)], sample: Sample) -> Result<Picture> {

@@ -3,17 +3,20 @@
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
+use serde::Deserialize;
+use serde_json::json;
+
 use super::td::{self, ALPHA, EPSILON, GAMMA, LAMBDA, TRACES};
-use crate::engine::{Weights, Work};
+use crate::engine::{Rng, Weights, Work};
 use crate::env::MoveWorld;
-use crate::env::maze::{Grid, Layout, MAX_SIDE, Maze, NO_MOVE};
+use crate::env::maze::{Grid, Layout, MAX_SIDE, Maze, NO_MOVE, Point};
 use crate::input::Inputs;
 use crate::learn::profit_sharing::{self, BestCredit, BorderValue, MAX_LANES, Partitioned, Shared};
 use crate::learn::tabular::{QLearning, SarsaLambda, Tabular};
 use crate::learn::{Instructions, Td, Traces};
 use crate::report::{Picture, maze_picture};
 use crate::run::keys::{Form, Key, WORKERS};
-use crate::run::problem::{Policy, Problem, Recipe, Sample, build, read_workers};
+use crate::run::problem::{Decider, Policy, Problem, Recipe, Sample, build, decider, read_workers};
 use crate::run::setting::choices;
 use crate::run::{Config, Kind, Metric, Metrics};
 use crate::{Error, Result};
@@ -41,6 +44,8 @@ const DECAY: Key = Key::new("decay", "D", "Profit Sharing's 1/S [default: 0.5]")
 pub(super) const KIND: Kind = Kind {
     name: "maze",
     about: "Find the way to a goal",
+    examples: "dividend train maze --map den312d.map --goal 20,10
+dividend train maze --size 501 --algo ps-v5 --workers 15",
     problem_keys: &[MAP, SIZE, LAYOUT, MAZE_SEED, GOAL, FROM, SLIP],
     learner_keys: &[ALGO, UNTIL_SUCCESS, STEP_CAP, LANES, DECAY, ALPHA, GAMMA, LAMBDA, EPSILON, TRACES],
     heuristics: &["shortest"],
@@ -68,6 +73,15 @@ enum Algo {
     QLearning,
 }
 choices!(Algo, Layout);
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Request {
+    #[serde(rename = "id")]
+    _id: Option<serde::de::IgnoredAny>,
+    x: usize,
+    y: usize,
+}
 
 struct MazeProblem {
     maze: Maze,
@@ -113,6 +127,12 @@ impl MazeProblem {
     fn regions(&self, config: &Config, workers: usize) -> Result<&Vec<u32>> {
         let regions = self.maze.regions(workers).map_err(|cause| config.fault(&WORKERS, cause))?;
         Ok(self.regions.get_or_init(|| regions))
+    }
+
+    fn by_cell(&self, moves_by_state: Vec<u8>) -> Vec<u8> {
+        let mut moves = vec![NO_MOVE; self.maze.grid().cell_count()];
+        self.maze.cells().iter().zip(moves_by_state).for_each(|(&cell, action)| moves[cell as usize] = action);
+        moves
     }
 
     /// A move for each state. Stored policies go by cell, so they also serve another goal or start.
@@ -248,9 +268,8 @@ impl Problem for MazeProblem {
 
     fn complete(&self, weights: Weights) -> Weights {
         let (grid, cells) = (self.maze.grid(), self.maze.cells());
-        let mut moves = vec![NO_MOVE; grid.cell_count()];
         let actions = weights.values::<u8>("action").expect("every maze learner gives its greedy moves");
-        cells.iter().zip(actions).for_each(|(&cell, action)| moves[cell as usize] = action);
+        let moves = self.by_cell(actions);
         let shape = [grid.height(), grid.width()];
         let weights = weights.with("move", &shape, &moves).with("open_moves", &shape, &grid.open_moves()).with(
             "cell",
@@ -269,6 +288,18 @@ impl Problem for MazeProblem {
             vec![Metric::exact("success_rate", score.success_rate), Metric::exact("path_stretch", score.path_stretch)];
         metrics.extend(self.maze.moves().fixed_start().map(|_| Metric::exact("path_length", score.path_length)));
         Ok(Metrics(metrics))
+    }
+
+    fn decider(&self, policy: Policy, _rng: Rng) -> Result<Decider<'_>> {
+        let (grid, moves) = (self.maze.grid(), self.by_cell(self.moves_of(policy)?));
+        Ok(decider(move |Request { x, y, .. }| {
+            let cell = grid.free_cell(Point { x, y }).map_err(|cause| cause.to_string())?;
+            match ["up", "down", "left", "right"].get(usize::from(moves[cell as usize])) {
+                Some(name) => Ok(json!({ "move": name })),
+                None if grid.is_goal(cell) => Ok(json!({ "move": null })),
+                None => Err(format!("the policy has no move from {x},{y}")),
+            }
+        }))
     }
 
     fn draw(&self, policies: &[(&str, Policy)], _sample: Sample) -> Result<Picture> {

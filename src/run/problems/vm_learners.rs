@@ -1,5 +1,6 @@
 //! `train vms`: the learners and their defaults.
 
+use super::networks::{self, BATCH, BUFFER, HIDDEN, UPDATE_EVERY};
 use super::td::{ALPHA, GAMMA};
 use crate::Result;
 use crate::engine::Work;
@@ -9,7 +10,7 @@ use crate::learn::Instructions;
 use crate::learn::deep::{self, Deep, Dqn, OnPolicy, Sac, Sampling};
 use crate::learn::placement::{self, Evolution};
 use crate::run::Config;
-use crate::run::keys::{Key, SEED, STEPS};
+use crate::run::keys::{Key, SEED};
 use crate::run::problem::{Recipe, build, read_workers};
 use crate::run::setting::choices;
 
@@ -24,11 +25,6 @@ const ENERGY_WEIGHT: Key = Key::new(
     "Per cent of placements that evolution gives for one per cent of energy [default: 0]",
 );
 const NOISE: Key = Key::new("noise", "S", "How far evolution moves each weight in a trial");
-const HIDDEN: Key = Key::new("hidden", "N,N", "Widths of a deep network's hidden layers [default: 128,256,256]");
-const BATCH: Key = Key::new("batch", "N", "Transitions in a batch or a rollout [default: 2048]");
-const BUFFER: Key = Key::new("buffer", "N", "Transitions in all workers' replay buffers [default: 1000000]");
-const UPDATE_EVERY: Key =
-    Key::new("update-every", "N", "A worker's steps between updates from its replay buffer [default: 64]");
 
 pub(super) const KEYS: &[Key] = &[ALGO, ENERGY_WEIGHT, NOISE, ALPHA, GAMMA, HIDDEN, BATCH, BUFFER, UPDATE_EVERY];
 
@@ -47,41 +43,11 @@ enum Algo {
 }
 choices!(Algo);
 
-fn read_deep(config: &mut Config, replays: bool, workers: usize) -> Result<deep::Settings> {
-    let defaults = deep::Settings::default();
-    let hidden = config.get_or(&HIDDEN, Vec::from_iter(defaults.hidden.iter().map(|&width| width as u64)))?;
-    if hidden.len() > 16 || !hidden.iter().all(|width| (1..=4096).contains(width)) {
-        return Err(config.fault(&HIDDEN, "give up to 16 widths from 1 to 4096"));
-    }
-    let mut settings = deep::Settings {
-        hidden: hidden.into_iter().map(|width| width as usize).collect(),
-        alpha: config.within_or(&ALPHA, 0.0..=f32::MAX, defaults.alpha)?,
-        gamma: config.within_or(&GAMMA, 0.0..=1.0, defaults.gamma)?,
-        batch: config.within_or(&BATCH, 1..=1 << 20, defaults.batch as u64)? as usize,
-        exploring_steps: defaults.exploring_steps.div_ceil(workers as u64),
-        ..defaults
-    };
-    if replays {
-        settings.capacity =
-            (config.within_or(&BUFFER, 1..=1 << 32, settings.capacity as u64)? as usize).div_ceil(workers);
-        settings.update_every = config.within_or(&UPDATE_EVERY, 1..=1 << 32, settings.update_every)?;
-    }
-    Ok(settings)
-}
-
 pub(super) fn recipe<'s>(scenario: &'s Scenario, config: &mut Config, workers: usize) -> Result<Recipe<'s>> {
     let (algo, workers, seed) =
         (config.get_or(&ALGO, Algo::Evolution)?, read_workers(config, workers)?, config.get_or(&SEED, 0)?);
     let recipe = |build, interval, budget, bytes_per_worker| {
-        Ok(Recipe {
-            algo: algo.to_string(),
-            workers,
-            interval: Work::steps(interval),
-            budget: Work::steps(budget),
-            target: None,
-            bytes_per_worker,
-            build,
-        })
+        Ok(Recipe { bytes_per_worker, ..Recipe::new(algo, workers, Work::steps(interval), Work::steps(budget), build) })
     };
     let mut from_the_top = Episode::new(scenario, 0..scenario.training_end());
     from_the_top.play(scenario, &mut Heuristic::FirstFit, |_| ());
@@ -106,21 +72,12 @@ pub(super) fn recipe<'s>(scenario: &'s Scenario, config: &mut Config, workers: u
     }
 
     let replays = !matches!(algo, Algo::A2c | Algo::Ppo);
-    let settings = read_deep(config, replays, workers)?;
+    let settings = networks::read(config, deep::Settings::default(), replays, workers)?;
     // The paper's ablation without layers keeps its reward, and so do its rivals.
     let mdp = Flat { scenario, reward: if algo == Algo::HasacFlatReward { Reward::Flat } else { Reward::Adaptive } };
-    let ((inputs, actions), widest) = (mdp.shape(), settings.hidden.iter().copied().max().unwrap_or(0));
     let (interval, budget) =
         if replays { (4 * settings.update_every, 40_000) } else { (settings.batch as u64, 400_000) };
-    let own_steps = (config.get(&STEPS)?.unwrap_or(budget) / workers as u64) as usize;
-    let before_an_update = if replays { settings.update_every as usize } else { settings.batch };
-    if own_steps < before_an_update {
-        config
-            .note(format!("each worker makes {own_steps} steps, and its first update comes after {before_an_update}"));
-    }
-    let transitions = 2 * settings.batch + if replays { settings.capacity.min(own_steps) } else { 0 };
-    let bytes = transitions * (8 * inputs + 2 * actions + 16)
-        + 64 * widest * (inputs + actions + settings.hidden.iter().sum::<usize>());
+    let bytes = networks::bytes_per_worker(config, &settings, mdp.shape(), replays, budget, workers)?;
     let sac = |sampling, mdp, settings| build(Deep::new(mdp, settings, seed, Sac::with(sampling)));
     let learner = match algo {
         Algo::Dqn => build(Deep::new(mdp, settings, seed, Dqn::new)),

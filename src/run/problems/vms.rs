@@ -6,7 +6,10 @@ use rayon::prelude::*;
 use strum::VariantNames;
 
 use super::vm_learners;
-use crate::env::vms::{Episode, Flat, Heuristic, Host, Hosts, Placer, Reward, Rules, Scenario, Size, Trace, View};
+use crate::engine::Rng;
+use crate::env::vms::{
+    Desk, Episode, Flat, Heuristic, Host, Hosts, Placer, Reward, Rules, Scenario, Size, Trace, View,
+};
 use crate::env::{Mdp, Sight};
 use crate::input::Inputs;
 use crate::learn::deep::Greedy;
@@ -14,7 +17,7 @@ use crate::learn::net::Net;
 use crate::learn::placement::Scorer;
 use crate::report::{Filling, Picture, filling_picture};
 use crate::run::keys::{Form, Key};
-use crate::run::problem::{Policy, Problem, Recipe, Sample};
+use crate::run::problem::{Decider, Policy, Problem, Recipe, Sample, decider};
 use crate::run::{Config, Kind, Metric, Metrics};
 use crate::{Error, Result};
 
@@ -40,6 +43,8 @@ const STARTS: Key = Key::new(
 pub(super) const KIND: Kind = Kind {
     name: "vms",
     about: "Place virtual machines on NUMA hosts",
+    examples: "dividend train vms --trace requests.csv --hosts 20 --out runs/vms
+dividend compare vms --policies first-fit,least-power,runs/vms",
     problem_keys: &[
         TRACE,
         CLUSTER,
@@ -129,8 +134,8 @@ impl VmsProblem {
         self.starts.clone().unwrap_or_else(|| self.scenario.evaluation_starts(sample.episodes as usize))
     }
 
-    fn play(&self, policy: Policy, requests: std::ops::Range<usize>, watch: impl FnMut(&Episode)) -> Result<Episode> {
-        let mut placer: Box<dyn Placer> = match policy {
+    fn placer(&self, policy: Policy) -> Result<Box<dyn Placer>> {
+        Ok(match policy {
             Policy::Heuristic(name) => Box::new(name.parse::<Heuristic>().map_err(Error::input)?),
             Policy::Learned(model) if model.shape("hidden").is_some() => {
                 Box::new(Scorer::new(Net::from_weights(model)?)?)
@@ -139,9 +144,12 @@ impl VmsProblem {
                 Greedy::new(model, Flat { scenario: &self.scenario, reward: Reward::Flat }.shape())?,
                 Sight::default(),
             )),
-        };
+        })
+    }
+
+    fn play(&self, policy: Policy, requests: std::ops::Range<usize>, watch: impl FnMut(&Episode)) -> Result<Episode> {
         let mut episode = Episode::new(&self.scenario, requests);
-        episode.play(&self.scenario, &mut *placer, watch);
+        episode.play(&self.scenario, &mut *self.placer(policy)?, watch);
         Ok(episode)
     }
 
@@ -224,6 +232,11 @@ impl Problem for VmsProblem {
             )
         };
         Ok((0..policies.len()).map(metrics).collect())
+    }
+
+    fn decider(&self, policy: Policy, _rng: Rng) -> Result<Decider<'_>> {
+        let mut desk = Desk::new(&self.scenario, self.placer(policy)?);
+        Ok(decider(move |request| desk.answer(request)))
     }
 
     fn draw(&self, policies: &[(&str, Policy)], sample: Sample) -> Result<Picture> {

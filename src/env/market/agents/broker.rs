@@ -11,7 +11,7 @@ use crate::engine::Rng;
 use crate::env::market::message::{Address, Content, Offer, Reason, Review, Search, Standing, Topic};
 use crate::env::market::{Order, Strategy};
 
-/// A search asks for this many providers, or for one a task if that is more.
+/// A search asks for this many providers, or for one an open task if that is more.
 const LEAST_WANTED: usize = 32;
 /// A new order is declined after this many rounds in which a wider or luckier one might have done.
 const ROUNDS_TO_DECLINE: u32 = 3;
@@ -104,7 +104,7 @@ impl Negotiation {
 
     /// Each round that fails searches four times as widely.
     fn wanted(&self) -> usize {
-        self.case.order.tasks.len().max(LEAST_WANTED) << (2 * self.fruitless_rounds.min(ROUNDS_TO_DECLINE - 1))
+        self.case.open.max(LEAST_WANTED) << (2 * self.fruitless_rounds.min(ROUNDS_TO_DECLINE - 1))
     }
 
     fn search(&mut self, rules: &BrokerRules, post: &mut Post) {
@@ -223,7 +223,8 @@ fn decide(
     let is_usable: Vec<bool> =
         offers.iter().map(|(provider, offer)| tender.consider(offer, standing(*provider))).collect();
     // An order that is under way is finished as well as it can be.
-    let plan = tender.plan(rules.strategy, !order.is_accepted, rng);
+    let is_urgent = rules.strategy == Strategy::ContractNet && order.case.is_patched();
+    let plan = tender.plan(if is_urgent { Strategy::Heft } else { rules.strategy }, !order.is_accepted, rng);
 
     let going_price = plan.as_ref().ok().map(|plan| tender.going_price(plan));
     let mut slots = plan.as_ref().map_or(Vec::new(), |plan| plan.slots.clone());

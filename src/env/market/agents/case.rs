@@ -1,5 +1,6 @@
 //! A broker's books on one order: its queue of tasks, and the agreement on each.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -8,6 +9,10 @@ use super::Post;
 use crate::env::market::Order;
 use crate::env::market::message::{Address, Content, Offer, Review, Sla, Topic};
 use crate::env::market::plan::{Slot, Tender};
+
+/// Beyond this many open tasks, the rest keep their slots and start late. Planning all of a huge
+/// order anew after each failure would take time that grows with the square of its size.
+const MOST_REOPENED: usize = 256;
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 enum Stage {
@@ -35,6 +40,7 @@ pub(super) struct Case {
     pub order: Arc<Order>,
     pub submitted: f64,
     tasks: Vec<Progress>,
+    pub open: usize,
     pub done: usize,
     pub spent: f64,
 }
@@ -43,7 +49,7 @@ impl Case {
     pub fn new(number: u32, order: Arc<Order>, submitted: f64) -> Self {
         let fresh = |parents: usize| Progress { unfinished_parents: parents as u32, ..Progress::default() };
         let tasks = order.tasks.iter().map(|task| fresh(task.parents.len())).collect();
-        Self { number, order, submitted, tasks, done: 0, spent: 0.0 }
+        Self { number, open: order.tasks.len(), order, submitted, tasks, done: 0, spent: 0.0 }
     }
 
     pub fn is_complete(&self) -> bool {
@@ -93,6 +99,7 @@ impl Case {
             Sla { provider, task, work, start, end, seconds, price, quality: offer.quality }
         };
         let slas: Vec<Sla> = slots.iter().map(sla).collect();
+        self.open -= slas.len();
         for &sla in &slas {
             let task = &mut self.tasks[sla.task as usize];
             *task = Progress { stage: Stage::Awarded, round, sla, is_signed: false, ..*task };
@@ -127,6 +134,7 @@ impl Case {
             post.send(Address::Keeper, self.topic(task), Content::Review { task: task as u32, review });
         }
         self.tasks[task].stage = stage;
+        self.open += usize::from(stage == Stage::Open);
     }
 
     pub fn complete(&mut self, task: u32, review: Review, post: &mut Post) {
@@ -147,16 +155,21 @@ impl Case {
         self.settle(task, Stage::Open, Review::Cancelled, post);
     }
 
-    /// Reopens a task that failed, and all that depend on it, whose slots now come too early.
+    /// Reopens a task that failed, and the tasks that depend on it, whose slots now come too early.
     pub fn reopen(&mut self, task: u32, post: &mut Post) {
         self.settle(task as usize, Stage::Open, Review::Failed, post);
-        let mut later = self.order.tasks[task as usize].children.clone();
-        while let Some(child) = later.pop() {
+        let mut later = VecDeque::from(self.order.tasks[task as usize].children.clone());
+        while let Some(child) = later.pop_front().filter(|_| self.open < MOST_REOPENED) {
             if self.tasks[child as usize].stage == Stage::Awarded {
                 self.cancel(child as usize, post);
                 later.extend(&self.order.tasks[child as usize].children);
             }
         }
+    }
+
+    /// Whether tasks that keep their slots may be waiting for open ones.
+    pub fn is_patched(&self) -> bool {
+        (MOST_REOPENED..self.tasks.len()).contains(&self.open)
     }
 
     pub fn cancel_all(&mut self, post: &mut Post) {

@@ -1,0 +1,170 @@
+//! The dispatch's folder: the job log, from which it resumes, and the jobs' output.
+
+use std::fs::{self, File, OpenOptions};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use super::Options;
+use super::commands::Command;
+use super::monitor::GIB;
+use super::slot::{Attempt, Job, Outcome};
+use crate::engine::Weights;
+use crate::report::as_text;
+use crate::run::{CONFIG, Folder};
+use crate::{Error, Result};
+
+const LOG: &str = "jobs.csv";
+const GRID: &str = "grid.toml";
+const OUTPUT: &str = "output";
+const LEARNED: &str = "learned";
+const DRAIN: &str = "drain";
+const COLUMNS: [&str; 11] =
+    ["job", "attempt", "agent", "host", "submit", "start", "runtime", "cpus", "mem", "outcome", "status"];
+/// A job that only sleeps still counts as a job when its log is trained on.
+const LEAST_CPUS: f64 = 0.01;
+
+/// The files for a job's standard output and error.
+pub(super) fn output_paths(folder: &Path, line: usize) -> [PathBuf; 2] {
+    ["out", "err"].map(|extension| folder.join(format!("{line}.{extension}")))
+}
+
+pub(super) struct Journal {
+    pub folder: Folder,
+    log: csv::Writer<File>,
+}
+
+impl Journal {
+    /// When resuming, marks the commands that are done.
+    pub fn open(options: &Options, commands: &mut [Command]) -> Result<Self> {
+        let is_resumed = |out: &Path| options.resumes && out.join(LOG).exists();
+        let folder = match &options.out {
+            None if options.resumes => {
+                return Err(Error::input("--resume needs the --out of the dispatch to continue"));
+            }
+            None => Folder::claim_new("dispatch")?,
+            Some(out) if is_resumed(out) => Folder::claim(out)?,
+            Some(out) => Folder::claim_unused(out, &[LOG, GRID, OUTPUT, LEARNED])?,
+        };
+        let path = folder.path().join(LOG);
+        let cannot_write = |cause| Error::cannot_write(&path, cause);
+        let file = OpenOptions::new().create(true).append(true).open(&path).map_err(cannot_write)?;
+        let mut logged = fs::read(&path).map_err(cannot_write)?;
+        // A row that a crash cut short was never logged.
+        logged.truncate(logged.iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1));
+        recall(&logged, &path, commands, &options.commands)?;
+        file.set_len(logged.len() as u64).map_err(cannot_write)?;
+        for name in [OUTPUT, DRAIN] {
+            fs::create_dir_all(folder.path().join(name)).map_err(|cause| Error::cannot_write(folder.path(), cause))?;
+        }
+        let mut journal = Self { folder, log: csv::Writer::from_writer(file) };
+        if logged.is_empty() {
+            journal.append(COLUMNS.into_iter().chain(["command"]))?;
+        }
+        Ok(journal)
+    }
+
+    pub fn output_folder(&self) -> PathBuf {
+        self.folder.path().join(OUTPUT)
+    }
+
+    fn append(&mut self, row: impl IntoIterator<Item: AsRef<[u8]>>) -> Result<()> {
+        let written = self.log.write_record(row).and_then(|()| Ok(self.log.flush()?));
+        written.map_err(|cause| Error::cannot_write(&self.folder.path().join(LOG), cause))
+    }
+
+    /// Times are seconds since 1970.
+    pub fn log(
+        &mut self,
+        command: &Command,
+        attempt: &Attempt,
+        (agent, host): (usize, &str),
+        submitted: f64,
+        ended: f64,
+    ) -> Result<()> {
+        let row = [
+            command.line.to_string(),
+            command.attempts.to_string(),
+            agent.to_string(),
+            as_text(host),
+            format!("{submitted:.6}"),
+            format!("{:.6}", (ended - attempt.seconds).max(submitted)),
+            format!("{:.6}", attempt.seconds),
+            format!("{:.3}", (attempt.cpu_seconds / attempt.seconds).max(LEAST_CPUS)),
+            format!("{:.6}", attempt.peak_bytes as f64 / GIB),
+            attempt.outcome.to_string(),
+            attempt.status.to_string(),
+            as_text(&command.text),
+        ];
+        self.append(row)
+    }
+
+    /// Keeps the output of the attempt before. For a job on another rank, makes the files that its output is added to.
+    pub fn make_room(&self, job: &Job, is_remote: bool) -> Result<()> {
+        for path in output_paths(&self.output_folder(), job.line) {
+            let earlier =
+                path.with_extension(format!("{}.{}", job.attempt - 1, path.extension().unwrap_or_default().display()));
+            if job.attempt > 1 && path.exists() && !earlier.exists() {
+                fs::rename(&path, earlier).map_err(|cause| Error::cannot_write(&path, cause))?;
+            }
+            if is_remote {
+                File::create(&path).map_err(|cause| Error::cannot_write(&path, cause))?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn add_output(&self, line: usize, stream: usize, bytes: &[u8]) -> Result<()> {
+        let path = &output_paths(&self.output_folder(), line)[stream];
+        let file = OpenOptions::new().append(true).open(path);
+        file.and_then(|mut file| file.write_all(bytes)).map_err(|cause| Error::cannot_write(path, cause))
+    }
+
+    /// The names of the files by which a user drains agents.
+    pub fn drained(&self) -> Vec<String> {
+        let entries = fs::read_dir(self.folder.path().join(DRAIN)).into_iter().flatten().flatten();
+        entries.map(|entry| entry.file_name().display().to_string()).collect()
+    }
+
+    /// A config for `train jobs`, with this log and agents of these processors and GiB.
+    pub fn describe_grid(&self, options: &Options, sizes: impl Iterator<Item = (f64, f64)>) -> Result<()> {
+        let period = humantime::format_duration(options.report_every);
+        let head = format!("problem = \"jobs\"\ntrace = \"{LOG}\"\nreport-every = \"{period}\"\ndowntime = 0\n");
+        let resources = sizes.map(|(cpu, mem)| format!("\n[[resource]]\ncpu = {cpu:.3}\nmem = {mem:.3}\n"));
+        self.folder.write(GRID, head + &resources.collect::<String>())
+    }
+
+    pub fn keep_policy(&self, policy: &Weights, config: &str) -> Result<()> {
+        let run = Folder::claim(&self.folder.path().join(LEARNED))?;
+        run.write(CONFIG, config).and_then(|()| run.write_policy(policy, "jobs"))
+    }
+}
+
+fn recall(logged: &[u8], log: &Path, commands: &mut [Command], file: &Path) -> Result<()> {
+    let mut reader = csv::Reader::from_reader(logged);
+    let damaged =
+        |line: u64| Error::at_line(log, line as usize, "not a row of a dispatch's log, so it cannot be resumed");
+    if !logged.is_empty()
+        && !reader.headers().is_ok_and(|header| header.iter().eq(COLUMNS.into_iter().chain(["command"])))
+    {
+        return Err(damaged(1));
+    }
+    for row in reader.records() {
+        let row = row.map_err(|cause| damaged(cause.position().map_or(1, csv::Position::line)))?;
+        let numbers = row[0].parse::<usize>().ok().zip(row[1].parse::<u16>().ok());
+        let (line, attempt) = numbers.ok_or_else(|| damaged(row.position().map_or(1, csv::Position::line)))?;
+        let command =
+            commands.binary_search_by_key(&line, |command| command.line).ok().map(|place| &mut commands[place]);
+        let is_done = row[9] == Outcome::Done.to_string();
+        if is_done && command.as_ref().is_none_or(|command| as_text(&command.text) != row[11]) {
+            let cause = format!(
+                "this line was {:.60?} when it was done; restore it, and add new commands at the end",
+                &row[11]
+            );
+            return Err(Error::at_line(file, line, cause));
+        }
+        if let Some(command) = command {
+            (command.attempts, command.is_done) = (command.attempts.max(attempt.into()), command.is_done || is_done);
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,97 @@
+//! What the master and the agents tell each other, on one rank or between two.
+
+use std::collections::VecDeque;
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+
+use super::agent::Setup;
+use super::slot::{Attempt, Job};
+use crate::engine::Cluster;
+use crate::env::jobs::Usage;
+use crate::env::market::message::Message;
+
+/// MPI cannot wake a rank, so one that waits looks for letters at this pace, and slower the longer it has waited.
+const POLLS: std::ops::Range<Duration> = Duration::from_micros(20)..Duration::from_millis(10);
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Order {
+    Run(Job),
+    /// The job that the award which follows is about.
+    Brief(Job),
+    Market(Message),
+    Drain(bool),
+    Report,
+    Stop,
+    /// No letter follows this one.
+    Dismiss,
+    /// From one of the agent's own slots.
+    Ended(usize, Result<Attempt, String>),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum News {
+    /// The agent's host, and its GiB of memory.
+    Hello(String, f64),
+    /// More of a job's standard output (0) or error (1).
+    Output(usize, usize, Vec<u8>),
+    Ended(Attempt),
+    Report(Usage),
+    Market(Message),
+    /// The agent got a signal, or with a cause, cannot run jobs.
+    MustStop(Option<String>),
+    /// It has no process left, and sends nothing more.
+    Stopped,
+}
+
+/// With the agent's number.
+#[derive(Serialize, Deserialize)]
+pub(super) enum Letter {
+    ToAgent(usize, Order),
+    ToMaster(usize, News),
+}
+
+pub(super) struct Mailbox<'c> {
+    cluster: &'c Cluster,
+    ranks: Vec<usize>,
+    local: VecDeque<Letter>,
+    from_slots: (Sender<Letter>, Receiver<Letter>),
+    last_letter: Instant,
+}
+
+impl<'c> Mailbox<'c> {
+    pub fn new(cluster: &'c Cluster, setup: &Setup) -> Self {
+        let ranks = setup.capacities.iter().map(|capacity| capacity.rank).collect();
+        Self { cluster, ranks, local: VecDeque::new(), from_slots: channel(), last_letter: Instant::now() }
+    }
+
+    pub fn for_slots(&self) -> Sender<Letter> {
+        self.from_slots.0.clone()
+    }
+
+    pub fn order(&mut self, agent: usize, order: Order) {
+        self.send(self.ranks[agent], Letter::ToAgent(agent, order));
+    }
+
+    pub fn tell(&mut self, agent: usize, news: News) {
+        self.send(0, Letter::ToMaster(agent, news));
+    }
+
+    fn send(&mut self, rank: usize, letter: Letter) {
+        if rank == self.cluster.rank() {
+            self.local.push_back(letter);
+        } else {
+            self.cluster.post(rank, &postcard::to_stdvec(&letter).expect("a letter has no map or unsized part"));
+        }
+    }
+
+    /// The next letter, if one comes within `wait`.
+    pub fn next(&mut self, wait: Duration) -> Option<Letter> {
+        let remote = || Some(postcard::from_bytes(&self.cluster.fetch()?).expect("the ranks run one build"));
+        let poll = (self.last_letter.elapsed() / 8).clamp(POLLS.start, POLLS.end);
+        let wait = if self.cluster.ranks() > 1 { wait.min(poll) } else { wait };
+        let letter = self.local.pop_front().or_else(|| self.from_slots.1.try_recv().ok()).or_else(remote);
+        letter.or_else(|| self.from_slots.1.recv_timeout(wait).ok()).inspect(|_| self.last_letter = Instant::now())
+    }
+}

@@ -1,0 +1,271 @@
+//! `train gym`.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use rayon::prelude::*;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::networks::{self, BATCH, BUFFER, HIDDEN, UPDATE_EVERY};
+use super::td::{self, ALPHA, EPSILON, GAMMA, LAMBDA, TRACES};
+use crate::engine::{Rng, Work};
+use crate::env::gym::{Gym, Observed, Played, Setup};
+use crate::env::{Batched, Sight, below};
+use crate::input::Inputs;
+use crate::learn::deep::{self, Deep, Dqn, OnPolicy, Sac, Sampling};
+use crate::learn::table::{self, Table, Target};
+use crate::learn::{Instructions, Td, Traces};
+use crate::report::{Chart, Picture, Series};
+use crate::run::keys::{Form, Key, SEED};
+use crate::run::problem::{Decider, Policy, Problem, Recipe, Sample, build, decider, read_workers};
+use crate::run::setting::{Program, choices};
+use crate::run::{Config, Kind, Metric, Metrics};
+use crate::{Error, Result};
+
+const ID: Key = Key::new("id", "ID", "A registered environment, or module:Name-v0 for your own [default: CartPole-v1]");
+const ENV_ARGS: Key =
+    Key::new("env-args", "JSON", "Keyword arguments for gymnasium.make, such as '{\"map_name\": \"8x8\"}'");
+const PYTHON: Key = Key::new("python", "PATH", "A Python that has Gymnasium [default: python3]").form(Form::Program);
+const LANES: Key = Key::new("lanes", "N", "Episodes in flight in a worker [default: 16]");
+const STEP_CAP: Key =
+    Key::new("step-cap", "N", "Cut an episode off after this many steps, if the environment does not [default: 10000]");
+const STEP_TIMEOUT: Key =
+    Key::new("step-timeout", "TIME", "Give up on a silent environment after this long [default: 5m]");
+const ALGO: Key = Key::new(
+    "algo",
+    "NAME",
+    "q-learning, sarsa, ppo, a2c, dqn or sac [default: q-learning for discrete observations, or else ppo]",
+);
+const UNTIL_RETURN: Key = Key::new("until-return", "R", "Stop once the learning curve reaches this mean return");
+
+pub(super) const KIND: Kind = Kind {
+    name: "gym",
+    about: "Learn a Gymnasium environment with discrete actions",
+    examples: "dividend train gym --id FrozenLake-v1
+dividend train gym --id my_module:MyEnv-v0 --algo ppo --steps 1e6 --python .venv/bin/python",
+    problem_keys: &[ID, ENV_ARGS, PYTHON, LANES, STEP_CAP, STEP_TIMEOUT],
+    learner_keys: &[ALGO, UNTIL_RETURN, ALPHA, GAMMA, LAMBDA, EPSILON, TRACES, HIDDEN, BATCH, BUFFER, UPDATE_EVERY],
+    heuristics: &["random"],
+    quality: &[("mean_return", true)],
+    trade_off: None,
+    files: &["returns.svg"],
+    load,
+};
+
+/// A state's number travels as an `f32`, which counts this far.
+const MAX_TABLE: u64 = 1 << 24;
+const MAX_INPUTS: usize = 1 << 20;
+
+#[derive(Clone, Copy, PartialEq, strum::EnumString, strum::Display, strum::VariantNames)]
+#[strum(serialize_all = "kebab-case", ascii_case_insensitive)]
+enum Algo {
+    QLearning,
+    Sarsa,
+    Ppo,
+    #[strum(serialize = "a2c")]
+    A2c,
+    Dqn,
+    Sac,
+}
+choices!(Algo);
+
+struct GymProblem {
+    gym: Gym,
+    id: String,
+}
+
+fn load(config: &mut Config, _inputs: &mut Inputs) -> Result<Box<dyn Problem>> {
+    let arguments = config.get::<String>(&ENV_ARGS)?.unwrap_or("{}".to_owned());
+    serde_json::from_str::<serde_json::Map<_, _>>(&arguments)
+        .map_err(|cause| config.fault(&ENV_ARGS, format!("expected a JSON object: {cause}")))?;
+    let setup = Setup {
+        id: config.get_or(&ID, "CartPole-v1".to_owned())?,
+        arguments,
+        python: config.get_or(&PYTHON, Program(PathBuf::from("python3")))?.0,
+        lanes: config.within_or(&LANES, 1..=1024, 16)? as usize,
+        step_cap: config.within_or(&STEP_CAP, 1..=1 << 40, 10_000)?,
+        timeout: config.get_or(&STEP_TIMEOUT, Duration::from_secs(300))?,
+    };
+    Ok(Box::new(GymProblem { id: setup.id.clone(), gym: Gym::new(setup)? }))
+}
+
+type Choose = Box<dyn FnMut(&Sight, &mut Rng) -> usize>;
+
+impl GymProblem {
+    /// The number of states, if a table can hold them.
+    fn states(&self) -> Option<usize> {
+        let spaces = self.gym.spaces();
+        spaces
+            .states
+            .filter(|states| states.saturating_mul(spaces.actions as u64) <= MAX_TABLE)
+            .map(|states| states as usize)
+    }
+
+    fn player(&self, policy: Policy) -> Result<(Observed<'_>, Choose)> {
+        let observed = |is_numbered| Observed { gym: &self.gym, is_numbered };
+        Ok(match policy {
+            Policy::Heuristic(_) => {
+                let any =
+                    |sight: &Sight, rng: &mut Rng| sight.legal_actions().nth(below(rng, sight.legal_actions().count()));
+                (observed(self.states().is_some()), Box::new(move |sight, rng| any(sight, rng).unwrap_or(0)))
+            }
+            Policy::Learned(model) if model.shape("q").is_some() => {
+                let greedy = table::Greedy::new(model, self.states().unwrap_or(0), self.gym.spaces().actions)?;
+                (observed(true), Box::new(move |sight, _| greedy.choose(sight)))
+            }
+            Policy::Learned(model) => {
+                let mut greedy = deep::Greedy::new(model, observed(false).sizes())?;
+                (observed(false), Box::new(move |sight, _| greedy.choose(sight)))
+            }
+        })
+    }
+
+    fn play(&self, policy: Policy, sample: Sample) -> Result<Vec<Played>> {
+        // Another child is worth its start only for several lanes' worth of episodes.
+        let each = sample.episodes.div_ceil(rayon::current_num_threads() as u64).max(32);
+        let part = |index: u64| {
+            let (observed, choose) = self.player(policy)?;
+            observed.evaluate(index * each..sample.episodes.min((index + 1) * each), sample.seed, choose)
+        };
+        Ok((0..sample.episodes.div_ceil(each)).into_par_iter().map(part).collect::<Result<Vec<_>>>()?.concat())
+    }
+
+    fn table_recipe(&self, algo: Algo, config: &mut Config, workers: usize) -> Result<Recipe<'_>> {
+        let spaces = self.gym.spaces();
+        let states = self.states().ok_or_else(|| {
+            let limit = format!("discrete observations, with at most {MAX_TABLE} pairs of a state and an action");
+            config.fault(&ALGO, format!("a table needs {limit}; {} has {:.200}: try ppo", self.id, spaces.space))
+        })?;
+        let (alpha, gamma, traces, instructions) = (0.5, 0.99, Traces::Replacing, Instructions::Detected);
+        let defaults = Td { alpha, gamma, lambda: 0.5, epsilon: 0.3, traces, instructions };
+        let (target, td) = match algo {
+            Algo::Sarsa => (Target::Taken, td::read_with_traces(config, Td { epsilon: 0.05, ..defaults })?),
+            _ => (Target::Best, td::read(config, defaults)?),
+        };
+        let learner = Table { environment: Observed { gym: &self.gym, is_numbered: true }, states, target, td };
+        Ok(Recipe {
+            bytes_per_worker: 9 * states * spaces.actions,
+            ..Recipe::new(algo, workers, Work::steps(1024), Work::steps(1_000_000), build(learner))
+        })
+    }
+
+    fn network_recipe(&self, algo: Algo, config: &mut Config, workers: usize) -> Result<Recipe<'_>> {
+        let observed = Observed { gym: &self.gym, is_numbered: false };
+        if observed.sizes().0 > MAX_INPUTS {
+            return Err(config.fault(&ID, format!("an observation has more than the limit of {MAX_INPUTS} numbers")));
+        }
+        let (replays, seed) = (matches!(algo, Algo::Dqn | Algo::Sac), config.get_or(&SEED, 0)?);
+        let (alpha, batch, steps) = match algo {
+            Algo::Ppo => (1e-3, 512, 100_000),
+            Algo::A2c => (1e-3, 128, 400_000),
+            _ => (1e-3, 128, 200_000),
+        };
+        let defaults = deep::Settings {
+            hidden: vec![64, 64],
+            alpha,
+            gamma: 0.99,
+            batch,
+            capacity: 100_000,
+            update_every: 4,
+            exploring_steps: 20_000,
+            ..deep::Settings::default()
+        };
+        // Averaging the workers' changes does not make them larger, so each needs its share of rounds.
+        let steps = steps * workers.div_ceil(2) as u64;
+        let settings = networks::read(config, defaults, replays, workers)?;
+        let interval = Work::steps(if replays { 64 * settings.update_every } else { settings.batch as u64 });
+        let bytes_per_worker =
+            networks::bytes_per_worker(config, &settings, observed.sizes(), replays, steps, workers)?;
+        let learner = match algo {
+            Algo::Ppo => build(Deep::new(observed, settings, seed, OnPolicy::ppo)),
+            Algo::A2c => build(Deep::new(observed, settings, seed, OnPolicy::a2c)),
+            Algo::Dqn => build(Deep::new(observed, settings, seed, Dqn::new)),
+            _ => build(Deep::new(observed, settings, seed, Sac::with(Sampling::UNIFORM))),
+        };
+        Ok(Recipe { bytes_per_worker, ..Recipe::new(algo, workers, interval, Work::steps(steps), learner) })
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "`observation` must be a number or a list of numbers")]
+enum Observation {
+    State(u32),
+    Vector(Vec<f32>),
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Request {
+    #[serde(rename = "id")]
+    _id: Option<serde::de::IgnoredAny>,
+    observation: Observation,
+    action_mask: Option<Vec<Value>>,
+}
+
+impl Problem for GymProblem {
+    fn describe(&self) -> String {
+        self.id.clone()
+    }
+
+    fn recipe(&self, config: &mut Config, workers: usize) -> Result<Recipe<'_>> {
+        let algo = config.get_or(&ALGO, if self.states().is_some() { Algo::QLearning } else { Algo::Ppo })?;
+        let workers = read_workers(config, workers)?;
+        let recipe = match algo {
+            Algo::QLearning | Algo::Sarsa => self.table_recipe(algo, config, workers)?,
+            _ => self.network_recipe(algo, config, workers)?,
+        };
+        let target = config.get::<f64>(&UNTIL_RETURN)?.map(|target| ("mean_return", target));
+        // Each worker has a Python process, with NumPy.
+        Ok(Recipe { target, bytes_per_worker: recipe.bytes_per_worker + (40 << 20), ..recipe })
+    }
+
+    fn evaluation_episodes(&self) -> u64 {
+        100
+    }
+
+    fn curve_episodes(&self, episodes: u64) -> u64 {
+        episodes.min(8)
+    }
+
+    fn evaluate(&self, policy: Policy, sample: Sample) -> Result<Metrics> {
+        let played = self.play(policy, sample)?;
+        let metric = |name, part: fn(&Played) -> f64| Metric::of_samples(name, played.iter().map(part));
+        Ok(Metrics(vec![
+            metric("mean_return", |episode| episode.total),
+            metric("mean_length", |episode| episode.length as f64),
+            metric("cut_off", |episode| episode.is_cut_off.into()),
+        ]))
+    }
+
+    fn draw(&self, policies: &[(&str, Policy)], sample: Sample) -> Result<Picture> {
+        let series = |&(name, policy): &(&str, Policy)| {
+            let played = self.play(policy, Sample { episodes: sample.episodes.min(32), ..sample })?;
+            Ok::<_, Error>(Series::new(
+                name,
+                (0..).zip(played).map(|(index, episode)| (f64::from(index), episode.total, 0.0)),
+            ))
+        };
+        let chart = Chart::new("return", "episode", policies.iter().map(series).collect::<Result<_>>()?);
+        Ok(Picture::svg("Returns", "The first evaluation episodes.", Chart::svg(&[chart], 1, 800)))
+    }
+
+    fn decider(&self, policy: Policy, mut rng: Rng) -> Result<Decider<'_>> {
+        let ((observed, mut choose), spaces) = (self.player(policy)?, self.gym.spaces());
+        let states = spaces.states.unwrap_or(0);
+        Ok(decider(move |Request { observation, action_mask, .. }| {
+            let observation = match observation {
+                Observation::State(state) if observed.is_numbered && u64::from(state) < states => vec![state as f32],
+                Observation::Vector(vector) if !observed.is_numbered && vector.len() == spaces.inputs => vector,
+                _ if observed.is_numbered => return Err(format!("`observation` must be a state below {states}")),
+                _ => return Err(format!("`observation` must be a list of {} numbers", spaces.inputs)),
+            };
+            let is_legal = |flag: &Value| *flag == true || flag.as_f64().is_some_and(|flag| flag != 0.0);
+            let legal = action_mask.map_or(vec![true; spaces.actions], |mask| mask.iter().map(is_legal).collect());
+            if legal.len() != spaces.actions || !legal.contains(&true) {
+                return Err(format!("`action_mask` must have {} entries, and not all 0", spaces.actions));
+            }
+            Ok(json!({ "action": spaces.first_action + choose(&Sight { observation, legal }, &mut rng) as i64 }))
+        }))
+    }
+}
