@@ -1,7 +1,11 @@
 //! Tests of the command and the public library, in one binary.
 
 mod bad_input;
+mod decide;
+mod dispatch;
+mod examples;
 mod experiments;
+mod gym;
 mod job_logs;
 mod jobs;
 mod maps;

@@ -10,7 +10,7 @@ fn launcher() -> String {
     std::env::var("DIVIDEND_MPIRUN").unwrap_or_else(|_| "mpirun".to_owned())
 }
 
-fn launch(sandbox: &Sandbox, ranks: usize) -> Command {
+pub fn launch(sandbox: &Sandbox, ranks: usize) -> Command {
     let mut command = sandbox.program(launcher());
     command.args(["-n", &ranks.to_string()]).envs([
         ("OMPI_ALLOW_RUN_AS_ROOT", "1"),
@@ -225,4 +225,43 @@ fn large_states_travel_whole_and_a_panic_on_any_rank_ends_the_job() {
         assert_eq!(output.status.code(), Some(1), "{output:?}");
         assert!(String::from_utf8_lossy(&output.stderr).contains("a bug in one worker"), "{output:?}");
     }
+}
+
+#[test]
+fn a_dispatch_over_four_ranks_resumes_after_any_of_them_is_killed() {
+    let dispatch = |sandbox: &Sandbox, arguments: &str| mpirun(sandbox, 4, arguments);
+    crate::dispatch::kill_and_resume(dispatch, |launcher, sitting| process_of_rank(launcher, [0, 2, 0][sitting]));
+}
+
+#[test]
+fn jobs_on_every_rank_keep_their_output_and_see_no_launcher() {
+    let sandbox = Sandbox::new();
+    let meet = "touch on-$DIVIDEND_AGENT; until test -e on-0 -a -e on-1 -a -e on-2; do sleep 0.01; done";
+    let command = format!("{meet}; seq 400000; env | grep -E '^(OMPI|PMIX?|HYDRA)_' >&2; : {}\n", "x".repeat(100_000));
+    sandbox.write("commands", command.repeat(9));
+    let summary = json_of(&mut mpirun(&sandbox, 3, "dispatch commands --slots 1,2 --out out --json"));
+    assert!(summary["attempts"].as_array().unwrap().iter().all(|count| count != 0));
+    let numbers: String = (1..=400_000).map(|number| format!("{number}\n")).collect();
+    for job in 1..=9 {
+        assert!(sandbox.text(&format!("out/output/{job}.out")) == numbers);
+        assert_eq!(sandbox.text(&format!("out/output/{job}.err")), "");
+    }
+    assert_fails(&mut mpirun(&sandbox, 3, "dispatch missing"), 2, "missing: No such file");
+    assert_fails(&mut mpirun(&sandbox, 3, "dispatch commands --shell /no/shell"), 1, "cannot run /no/shell");
+}
+
+#[test]
+fn no_job_outlives_a_launcher_that_is_stopped() {
+    let sandbox = Sandbox::new();
+    crate::dispatch::stop_stubborn_jobs(&sandbox, mpirun(&sandbox, 3, "dispatch commands --slots 1 --out out"), "TERM");
+}
+
+#[test]
+fn gymnasium_gives_one_model_on_threads_and_on_ranks() {
+    let Some(sandbox) = crate::gym::with_gymnasium() else { return };
+    let train = "train gym --steps 6000 --workers 3 --eval-episodes 2";
+    assert_eq!(
+        json_of(&mut mpirun(&sandbox, 3, &format!("{train} --json")))["model_digest"],
+        sandbox.json(train)["model_digest"]
+    );
 }

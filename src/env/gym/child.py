@@ -43,7 +43,7 @@ def numbering(space: Any) -> tuple[int, Callable[[Any], int]] | None:
         subspaces, values = list(space.spaces), tuple  # type: ignore[arg-type]
     elif isinstance(space, spaces.Dict):
         subspaces = list(space.values())  # type: ignore[arg-type]
-        values = lambda observation: [observation[key] for key in space]  # noqa: E731
+        values = lambda observation: [observation[key] for key in space]
     else:
         return None
     parts = [part for part in map(numbering, subspaces) if part]
@@ -79,9 +79,9 @@ class Lanes:
         self.envs = [make()]
         self.space, actions = self.envs[0].observation_space, self.envs[0].action_space
         if not isinstance(actions, self.spaces.Discrete):
-            raise ValueError(f"its actions are {actions}, and only a Discrete action space is supported")
+            raise TypeError(f"its actions are {actions}, and only a Discrete action space is supported")
         if not self.space.is_np_flattenable:
-            raise ValueError(f"its observations are {self.space}, which has no fixed size and is not supported")
+            raise TypeError(f"its observations are {self.space}, which has no fixed size and is not supported")
         self.first_action, self.all_legal = int(actions.start), b"\1" * int(actions.n)
         self.numbering = numbering(self.space)
         self.has_mask_method = hasattr(self.envs[0].unwrapped, "action_masks")
@@ -110,7 +110,8 @@ class Lanes:
         return self.all_legal if mask is None else self.numpy.asarray(mask, bool).tobytes()
 
     def step(self, orders: bytes, is_numbered: bool) -> bytes:
-        encode, mask, envs, parts = self.encoder(is_numbered), self.mask, self.envs, []
+        encode, mask, envs = self.encoder(is_numbered), self.mask, self.envs
+        parts: list[bytes] = []
         for lane, action, seed in ORDER.iter_unpack(orders):
             if action < 0:
                 envs.extend(self.make() for _ in range(len(envs), lane + 1))
@@ -143,7 +144,7 @@ def main() -> None:
         while header := requests.read(HEADER.size):
             is_numbered, length = HEADER.unpack(header)
             send(ANSWER, lanes.step(requests.read(length), is_numbered))
-    except Exception as error:
+    except Exception as error:  # noqa: BLE001 (whatever an environment raises goes to the parent)
         if isinstance(error, ModuleNotFoundError) and error.name in ("gymnasium", "numpy"):
             cause = f"{sys.executable} has no Gymnasium: run `pip install gymnasium`, or give another --python"
         else:

@@ -157,7 +157,7 @@ impl GymProblem {
         }
         let (replays, seed) = (matches!(algo, Algo::Dqn | Algo::Sac), config.get_or(&SEED, 0)?);
         let (alpha, batch, steps) = match algo {
-            Algo::Ppo => (1e-3, 512, 100_000),
+            Algo::Ppo => (1e-3, 512, 200_000),
             Algo::A2c => (1e-3, 128, 400_000),
             _ => (1e-3, 128, 200_000),
         };

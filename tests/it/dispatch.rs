@@ -1,0 +1,168 @@
+use std::collections::HashMap;
+use std::process::Command;
+
+use crate::support::{Sandbox, finish, json_of, signal, wait_for};
+
+pub fn log(sandbox: &Sandbox, out: &str) -> Vec<HashMap<String, String>> {
+    let bytes = std::fs::read(sandbox.path(&format!("{out}/jobs.csv"))).unwrap_or_default();
+    csv::Reader::from_reader(&bytes[..]).deserialize().map_while(Result::ok).collect()
+}
+
+/// Whether a process is there and is no zombie.
+fn is_alive(process: &str) -> bool {
+    let state = Command::new("ps").args(["-o", "stat=", "-p", process]).output().unwrap().stdout;
+    state.trim_ascii().first().is_some_and(|&state| state != b'Z')
+}
+
+const TYPED: &str = r#"printf '%s|' "two  spaces" 'it'\''s' "\"q\"" naïve 日本語 '$HOME' a\ "#;
+
+/// Kills a dispatch of 1,000 commands three times, each time by the process that `victim` picks.
+pub fn kill_and_resume(dispatch: impl Fn(&Sandbox, &str) -> Command, victim: impl Fn(u32, usize) -> Option<u32>) {
+    let sandbox = Sandbox::new();
+    let line = |job| format!("echo {job} >> ran; while [ $(cat allowed) -lt {job} ]; do sleep 0.01; done; {TYPED}\r\n");
+    sandbox.write("commands", (1..=1000).map(line).collect::<String>());
+    let runs = |job: &str| sandbox.text("ran").lines().filter(|line| *line == job).count();
+    let mut runs_when_logged = HashMap::new();
+    for (sitting, policy) in ["llf-tracked", "contract-net", "random"].into_iter().enumerate() {
+        sandbox.write("allowed", (250 * sitting + 250).to_string());
+        let mut child =
+            dispatch(&sandbox, &format!("dispatch commands --out out --resume --policy {policy}")).spawn().unwrap();
+        wait_for("some jobs", || log(&sandbox, "out").len() >= 250 * sitting + 150);
+        signal("KILL", victim(child.id(), sitting).unwrap());
+        assert!(!child.wait().unwrap().success());
+        for row in log(&sandbox, "out").into_iter().filter(|row| row["outcome"] == "done") {
+            runs_when_logged.entry(row["job"].clone()).or_insert_with(|| runs(&row["job"]));
+        }
+    }
+    sandbox.write("allowed", "1000");
+    let summary = json_of(&mut dispatch(&sandbox, "dispatch commands --out out --resume --json"));
+    assert_eq!(
+        (&summary["skipped"], &summary["done"]),
+        (&runs_when_logged.len().into(), &(1000 - runs_when_logged.len()).into())
+    );
+    assert!(runs_when_logged.iter().all(|(job, before)| runs(job) == *before));
+    for job in 1..=1000 {
+        assert_eq!(sandbox.text(&format!("out/output/{job}.out")), "two  spaces|it's|\"q\"|naïve|日本語|$HOME|a |");
+    }
+}
+
+#[test]
+fn a_killed_dispatch_resumes_without_running_a_done_job_again() {
+    kill_and_resume(
+        |sandbox, arguments| sandbox.command(&format!("{arguments} --slots 2,1")),
+        |process, _| Some(process),
+    );
+}
+
+#[test]
+fn failures_are_retried_logged_and_kept_and_decide_the_exit_status() {
+    let sandbox = Sandbox::new();
+    let commands = "# a comment\necho out; echo err >&2\n\necho try $DIVIDEND_ATTEMPT; test $DIVIDEND_ATTEMPT = 2\n\
+                    =1+1; test -e mended\ntrap 'exit 0' TERM; test -e mended || { sleep 600 & wait; }\ntest -e mended || kill 0\n";
+    sandbox.write("commands", commands);
+    sandbox.fails("dispatch commands --out out --slots 4 --retries 1 --timeout 2s", 1, "3 of 5 jobs are not done");
+    let mut rows: Vec<String> = log(&sandbox, "out")
+        .iter()
+        .map(|row| ["job", "attempt", "outcome", "status"].map(|name| &*row[name]).join(" "))
+        .collect();
+    rows.sort();
+    let expected = "2 1 done 0,4 1 failed 1,4 2 done 0,5 1 failed 1,5 2 failed 1,6 1 timed-out 0,6 2 timed-out 0,\
+                    7 1 failed 143,7 2 failed 143";
+    assert_eq!(rows.join(","), expected);
+    let output = ["2.out", "2.err", "4.1.out", "4.out"].map(|name| sandbox.text(&format!("out/output/{name}")));
+    assert_eq!(output, ["out\n", "err\n", "try 1\n", "try 2\n"]);
+    assert!(sandbox.text("out/jobs.csv").contains(",'=1+1"));
+
+    sandbox.fails("dispatch commands --out out", 2, "already holds jobs.csv");
+    sandbox.write("edited", commands.replace("echo out", "echo other"));
+    sandbox.fails("dispatch edited --out out --resume", 2, "edited:2: this line was");
+    sandbox.write("mended", "");
+    sandbox.write("out/jobs.csv", sandbox.text("out/jobs.csv") + "5,3,0,host,1");
+    let summary = sandbox.json("dispatch commands --out out --resume");
+    assert_eq!((&summary["skipped"], &summary["done"], log(&sandbox, "out").len()), (&2.into(), &3.into(), 12));
+}
+
+/// Sends `signal_name` to a dispatch of jobs that are hard to stop, and waits until none of their processes is left.
+pub fn stop_stubborn_jobs(sandbox: &Sandbox, mut dispatch: Command, signal_name: &str) {
+    let sleeper = "sh -c 'echo $$ >> processes; exec sleep 600'";
+    sandbox.write("commands", format!("{sleeper} & {sleeper}\ntrap '' TERM; {sleeper}\ntimeout 600 {sleeper}; true\n"));
+    sandbox.write("processes", "");
+    let mut child = dispatch.spawn().unwrap();
+    wait_for("the jobs to start", || sandbox.text("processes").lines().count() == 4);
+    signal(signal_name, child.id());
+    let status = child.wait().unwrap();
+    wait_for("the jobs to end", || !sandbox.text("processes").lines().any(is_alive));
+    assert!(!status.success() && log(sandbox, "out").iter().all(|row| row["outcome"] != "done"));
+}
+
+#[test]
+fn no_process_outlives_a_dispatch_that_is_stopped_or_killed() {
+    for signal_name in ["INT", "KILL"] {
+        let sandbox = Sandbox::new();
+        stop_stubborn_jobs(&sandbox, sandbox.command("dispatch commands --slots 3 --out out"), signal_name);
+    }
+}
+
+#[test]
+fn a_drained_agent_gets_no_job_until_it_returns_and_slots_are_never_exceeded() {
+    for policy in ["round-robin", "contract-net"] {
+        let sandbox = Sandbox::new();
+        let alone = "mkdir on-$DIVIDEND_AGENT && rmdir on-$DIVIDEND_AGENT\n".repeat(20);
+        let meet = |me, other| format!("touch {me}; until test -e {other}; do sleep 0.01; done\n");
+        sandbox.write("commands", [&*alone, "rm out/drain/1\n", &meet("a", "b"), &meet("b", "a"), &alone].concat());
+        std::fs::create_dir_all(sandbox.path("out/drain")).unwrap();
+        sandbox.write("out/drain/1", "");
+        sandbox.json(&format!("dispatch commands --slots 1,1 --out out --policy {policy}"));
+        let on_second = log(&sandbox, "out").into_iter().filter(|row| row["agent"] == "1");
+        assert_eq!(on_second.map(|row| row["job"].parse::<u32>().unwrap()).min(), Some(23), "{policy}");
+    }
+}
+
+#[test]
+fn the_use_of_jobs_is_measured_and_llf_goes_by_it() {
+    let sandbox = Sandbox::new();
+    let hog = "x=$(head -c 60000000 /dev/zero | tr '\\0' x); touch full; until test -e over; do :; done\n";
+    let wait = "until test -e full; do sleep 0.05; done; sleep 0.5; touch ready\n";
+    sandbox.write(
+        "commands",
+        [hog, wait, &"true\n".repeat(40), "until test -e ready; do sleep 0.05; done; touch over\n"].concat(),
+    );
+    sandbox.json("dispatch commands --slots 2,2 --cpus 1 --policy llf --every 30ms --report-every 100ms --out out");
+    let rows = log(&sandbox, "out");
+    let row = |job: usize| rows.iter().find(|row| row["job"] == job.to_string()).unwrap();
+    let number = |job, name: &str| row(job)[name].parse::<f64>().unwrap();
+    assert!(number(1, "mem") > 0.055 && number(2, "mem") < 0.055 && number(1, "cpus") > 2.0 * number(2, "cpus"));
+    assert!((13..43).filter(|&job| row(job)["agent"] != row(1)["agent"]).count() > 20);
+}
+
+#[test]
+fn a_run_places_jobs_and_goes_on_learning_into_another_run() {
+    let sandbox = Sandbox::new();
+    sandbox.write("commands", "sleep 0.05\n".repeat(30));
+    sandbox.json("train jobs --steps 5000 --eval-episodes 1 --out run");
+    sandbox.json("dispatch commands --slots 2,1 --policy run --learn --report-every 100ms --out out");
+    assert_ne!(sandbox.bytes("out/learned/policy.safetensors"), sandbox.bytes("run/policy.safetensors"));
+    assert_eq!(sandbox.json("dispatch commands --slots 9,9 --policy out/learned")["done"], 30);
+    assert!(finish(&mut sandbox.command("train jobs --trace out/jobs.csv --steps 500")).status.success());
+}
+
+#[test]
+fn bad_input_is_refused_before_any_job_runs() {
+    let sandbox = Sandbox::new();
+    sandbox.write("commands", "touch ran\n");
+    sandbox.write("latin", b"touch ran\necho caf\xe9\n");
+    sandbox.write("long", format!("touch ran\n: {}\n", "x".repeat(200_000)));
+    let cases = [
+        ("latin", "latin:2: this is not UTF-8"),
+        ("long", "long:2: past the limit"),
+        ("missing", "missing: No such file"),
+        ("commands --policy lff", "neither a run folder nor one of"),
+        ("commands --slots 0", "--slots"),
+        ("commands --cpus 1,2", "more entries than there are agents"),
+        ("commands --learn", "--learn needs a run folder"),
+        ("commands --resume", "--resume needs the --out"),
+    ];
+    cases.iter().for_each(|(arguments, message)| sandbox.fails(&format!("dispatch {arguments}"), 2, message));
+    sandbox.fails("dispatch commands --shell /no/shell", 1, "cannot run /no/shell");
+    assert!(!sandbox.path("ran").exists());
+}

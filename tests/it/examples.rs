@@ -1,0 +1,31 @@
+//! The programs in examples/, which a plain `cargo test` builds.
+
+use std::path::Path;
+
+use crate::support::{BINARY, Sandbox, json_of, metric, skip};
+
+#[test]
+fn the_examples_learn_and_resume_to_one_model_on_threads_and_on_ranks() {
+    // Value iteration gives the shop's best policy a profit of 2.59 a day.
+    for (name, measure, least) in [("environment", "daily_profit", 2.45), ("learner", "chance_of_favourite", 0.55)] {
+        let (sandbox, program) = (Sandbox::new(), Path::new(BINARY).with_file_name("examples").join(name));
+        if !program.exists() {
+            return skip("the examples are not built");
+        }
+        let source = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("examples/{name}.rs"));
+        assert!(std::fs::read_to_string(source).unwrap().lines().count() < 100);
+        let unbroken = json_of(sandbox.program(&program).arg("workers=4"));
+        assert!(metric(&unbroken, measure) >= least, "{unbroken}");
+
+        let half = json_of(sandbox.program(&program).args(["workers=4", "threads=1", "out=run", "rounds=7"]));
+        assert_ne!(half["model_digest"], unbroken["model_digest"]);
+        #[cfg(feature = "mpi")]
+        let mut rest = crate::mpi::launch(&sandbox, 3);
+        #[cfg(not(feature = "mpi"))]
+        let mut rest = sandbox.program("env");
+        let resumed =
+            json_of(rest.arg(&program).args(["workers=4", "out=run", &format!("steps={}", unbroken["steps"])]));
+        assert_eq!(resumed["model_digest"], unbroken["model_digest"], "{name}");
+        sandbox.fails("eval run", 2, "only that program can use it");
+    }
+}
