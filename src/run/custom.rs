@@ -54,7 +54,9 @@ impl<L: Learner, B: Fn(u64) -> L + Sync, E: Fn(&Weights) -> Result<Vec<(&'static
     /// If the folder that `out` names has a checkpoint, the run continues from it.
     pub fn train(&self, cluster: &Cluster, settings: &[(String, String)]) -> Result<Option<Summary>> {
         if !cluster.is_master() {
-            return serve_with(cluster, |_, _| Ok(Box::new(self))).map(|()| None);
+            // The master would wait for ever for a rank that only returned, and a panic ends all ranks.
+            serve_with(cluster, |_, _| Ok(Box::new(self))).unwrap_or_else(|error| panic!("{error}"));
+            return Ok(None);
         }
         let interrupt = AtomicBool::new(false);
         let mut driver = Driver::new(cluster, &interrupt, |_| ());

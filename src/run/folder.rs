@@ -13,7 +13,7 @@ use crate::{Error, Result};
 pub(super) const CHECKPOINT: &str = "checkpoint.bin";
 pub(crate) const CONFIG: &str = "config.toml";
 pub(super) const METRICS: &str = "metrics.csv";
-pub(super) const POLICY: &str = "policy.safetensors";
+pub(crate) const POLICY: &str = "policy.safetensors";
 pub(super) const REPORT: &str = "report.html";
 /// Holds the lock too. The kernel drops that with its process, so a killed run leaves none behind.
 const HISTORY: &str = "history.log";

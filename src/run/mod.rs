@@ -26,7 +26,7 @@ pub use driver::{Driver, Event, serve};
 pub use evaluate::{Comparison, compare, evaluate, report};
 pub(crate) use evaluate::{problem_of, with_decider};
 pub use experiment::{ExperimentOptions, Findings};
-pub(crate) use folder::{CONFIG, Folder};
+pub(crate) use folder::{CONFIG, Folder, POLICY};
 pub use metrics::{Metric, Metrics};
 pub(crate) use problem::Decider;
 pub use problem::Kind;

@@ -85,7 +85,10 @@ fn failures_are_retried_logged_and_kept_and_decide_the_exit_status() {
 /// Sends `signal_name` to a dispatch of jobs that are hard to stop, and waits until none of their processes is left.
 pub fn stop_stubborn_jobs(sandbox: &Sandbox, mut dispatch: Command, signal_name: &str) {
     let sleeper = "sh -c 'echo $$ >> processes; exec sleep 600'";
-    sandbox.write("commands", format!("{sleeper} & {sleeper}\ntrap '' TERM; {sleeper}\ntimeout 600 {sleeper}; true\n"));
+    sandbox.write(
+        "commands",
+        format!("(setsid {sleeper} &); {sleeper}\ntrap '' TERM; {sleeper}\nexec timeout 600 {sleeper}\n"),
+    );
     sandbox.write("processes", "");
     let mut child = dispatch.spawn().unwrap();
     wait_for("the jobs to start", || sandbox.text("processes").lines().count() == 4);

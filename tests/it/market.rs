@@ -109,6 +109,13 @@ fn a_faulty_order_gets_a_message_that_names_the_task() {
 }
 
 #[test]
+fn providers_that_are_all_alike_meet_the_default_terms() {
+    let sandbox = Sandbox::new();
+    sandbox.write("alike.toml", "provider = [{ speed = 1, price = 1, count = 16 }]");
+    assert!(metric(&policies(&sandbox, "--config alike.toml --policies contract-net")[0], "sla_met") > 0.8);
+}
+
+#[test]
 fn reputation_at_least_halves_the_violations_of_overpromising_agents() {
     let sandbox = Sandbox::new();
     let [with, without] = ["", "--no-reputation"]

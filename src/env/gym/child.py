@@ -84,7 +84,7 @@ class Lanes:
             raise TypeError(f"its observations are {self.space}, which has no fixed size and is not supported")
         self.first_action, self.all_legal = int(actions.start), b"\1" * int(actions.n)
         self.numbering = numbering(self.space)
-        self.has_mask_method = hasattr(self.envs[0].unwrapped, "action_masks")
+        self.has_mask_method = self.envs[0].has_wrapper_attr("action_masks")
         self.has_mask_key = isinstance(self.space, self.spaces.Dict) and "action_mask" in self.space.spaces
 
     def describe(self) -> bytes:
@@ -106,7 +106,7 @@ class Lanes:
         if mask is None and self.has_mask_key:
             mask = observation["action_mask"]
         elif mask is None and self.has_mask_method:
-            mask = env.unwrapped.action_masks()
+            mask = env.get_wrapper_attr("action_masks")()
         return self.all_legal if mask is None else self.numpy.asarray(mask, bool).tobytes()
 
     def step(self, orders: bytes, is_numbered: bool) -> bytes:

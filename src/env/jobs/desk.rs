@@ -75,7 +75,7 @@ impl<'s> Desk<'s> {
     }
 
     fn usage(&self, &Declared { cpu, mem, limit }: &Declared) -> Result<Option<Usage>, String> {
-        if ![cpu, mem, limit].iter().flatten().all(|size| SIZES.contains(size)) || cpu == Some(0.0) {
+        if ![cpu, mem, limit].iter().flatten().all(|size| SIZES.contains(size)) || cpu.is_some_and(|cpu| cpu < 1e-9) {
             return Err("a job's `cpu` must be above 0, and its `mem` and `limit` at least 0".to_owned());
         }
         let job = Job {

@@ -17,6 +17,30 @@ impl Calendar {
         (start, place)
     }
 
+    /// Takes a gap that [`first_gap`](Self::first_gap) found. Returns whether the span before it was drawn
+    /// out, which keeps the search short when many tasks follow each other.
+    #[inline]
+    pub fn take(&mut self, place: usize, start: f64, end: f64) -> bool {
+        match self.0[..place].last_mut().filter(|(_, before)| *before == start) {
+            Some((_, before)) => *before = end,
+            None => {
+                self.0.insert(place, (start, end));
+                return false;
+            }
+        }
+        true
+    }
+
+    /// Undoes the last [`take`](Self::take).
+    #[inline]
+    pub fn give_back(&mut self, place: usize, start: f64, was_joined: bool) {
+        if was_joined {
+            self.0[place - 1].1 = start;
+        } else {
+            self.0.remove(place);
+        }
+    }
+
     /// Adds a span that starts no earlier than the last, joining them if they touch.
     pub fn append(&mut self, start: f64, end: f64) {
         match self.0.last_mut() {

@@ -256,11 +256,12 @@ impl Scenario {
         };
         let fastest = plan(Strategy::Heft, best_of(&self.by_speed, order.tasks.len()));
         let cheapest = plan(Strategy::Cheapest, best_of(&self.by_price, 1));
-        let Conditions { slack, deadline, budget, .. } = self.conditions;
+        let Conditions { slack, deadline, budget, pricing, .. } = self.conditions;
+        // Where all list prices are alike, the midpoint would not cover a markup, or even a rounding error.
+        let least_budget = cheapest.cost * pricing.highest_markup() * (1.0 + 1e-9);
         Order {
             deadline: deadline.or(terms.deadline).unwrap_or(slack * fastest.end),
-            // Where all prices are equal, rounding must not put the only cost there is above the budget.
-            budget: budget.or(terms.budget).unwrap_or(cheapest.cost.midpoint(fastest.cost) * (1.0 + 1e-9)),
+            budget: budget.or(terms.budget).unwrap_or(cheapest.cost.midpoint(fastest.cost).max(least_budget)),
             ..order
         }
     }

@@ -18,6 +18,11 @@ pub enum Pricing {
 }
 
 impl Pricing {
+    /// The most that the rule can ask.
+    pub(super) fn highest_markup(self) -> f64 {
+        self.markup(&Situation { booked: 1.0, utilisation: 1.0, ..Situation::default() })
+    }
+
     /// The factor on the list price.
     pub fn markup(self, situation: &Situation) -> f64 {
         match self {

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::{Read, Seek};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -184,14 +184,13 @@ impl Agent {
     ) -> Result<(), String> {
         let running = self.slots[slot].as_mut().and_then(|slot| slot.finish(attempt.as_mut().ok()));
         let (attempt, running) = (attempt?, running.expect("only a slot with a job tells of its end"));
-        for (stream, mut file) in running.spool.into_iter().flatten().enumerate() {
+        for (stream, file) in running.spool.into_iter().flatten().enumerate() {
             let mut send = || -> std::io::Result<()> {
-                // A process that the job left in the background may still be writing.
-                let chunks = file.metadata()?.len().div_ceil(OUTPUT_CHUNK);
-                file.rewind()?;
-                for _ in 0..chunks {
-                    let mut chunk = Vec::new();
-                    (&file).take(OUTPUT_CHUNK).read_to_end(&mut chunk)?;
+                // A process that the job left in the background may still write, at the file's own offset.
+                let length = file.metadata()?.len();
+                for start in (0..length).step_by(OUTPUT_CHUNK as usize) {
+                    let mut chunk = vec![0; OUTPUT_CHUNK.min(length - start) as usize];
+                    file.read_exact_at(&mut chunk, start)?;
                     mailbox.tell(self.number, News::Output(running.line, stream, chunk));
                 }
                 Ok(())

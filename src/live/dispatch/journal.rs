@@ -16,7 +16,7 @@ use crate::{Error, Result};
 const LOG: &str = "jobs.csv";
 const GRID: &str = "grid.toml";
 const OUTPUT: &str = "output";
-const LEARNED: &str = "learned";
+pub(super) const LEARNED: &str = "learned";
 const DRAIN: &str = "drain";
 const COLUMNS: [&str; 11] =
     ["job", "attempt", "agent", "host", "submit", "start", "runtime", "cpus", "mem", "outcome", "status"];

@@ -27,6 +27,8 @@ struct Known {
     running: usize,
     is_drained: bool,
     has_stopped: bool,
+    /// Whether output of the job whose end it is about to tell could not be kept.
+    has_lost_output: bool,
     /// The jobs sent since its report was asked for, each with what it was counted as.
     unreported: Vec<(usize, Usage)>,
 }
@@ -168,8 +170,17 @@ impl<'a> Master<'a> {
                 self.known[agent].host = Some(host);
                 self.view.resources[agent] = Seen::new(self.setup.capacities[agent].cpus, memory);
             }
-            (News::Output(line, stream, bytes), _) => self.journal.add_output(line, stream, &bytes)?,
-            (News::Ended(attempt), _) => self.end(agent, &attempt, observe)?,
+            (News::Output(line, stream, bytes), _) => {
+                self.journal
+                    .add_output(line, stream, &bytes)
+                    .inspect_err(|_| self.known[agent].has_lost_output = true)?;
+            }
+            (News::Ended(mut attempt), _) => {
+                if std::mem::take(&mut self.known[agent].has_lost_output) {
+                    attempt.outcome = Outcome::Stopped;
+                }
+                self.end(agent, &attempt, observe)?;
+            }
             (News::Report(usage), _) => self.take_report(agent, usage),
             (News::Market(message), Placer::Market(exchange)) => exchange.receive(message),
             (News::Market(_), _) => {}

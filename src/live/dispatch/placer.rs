@@ -2,6 +2,7 @@
 
 use super::Options;
 use super::agent::Capacity;
+use super::journal::LEARNED;
 use super::market::Exchange;
 use crate::engine::stream;
 use crate::env::jobs::Scheduler;
@@ -20,12 +21,16 @@ pub(super) enum Placer {
 
 impl Placer {
     pub fn new(options: &Options, capacities: &[Capacity]) -> Result<Self> {
-        let is_market = options.policy.eq_ignore_ascii_case(MARKET);
-        let chosen = (!is_market).then(|| Chosen::find(Config::new("jobs")?.kind(), &options.policy, &[MARKET]));
+        let learned = options.out.as_ref().map(|out| out.join(LEARNED)).filter(|run| run.join(run::POLICY).exists());
+        let policy = learned
+            .filter(|_| options.learns && options.resumes)
+            .map_or(options.policy.clone(), |run| run.display().to_string());
+        let is_market = policy.eq_ignore_ascii_case(MARKET);
+        let chosen = (!is_market).then(|| Chosen::find(Config::new("jobs")?.kind(), &policy, &[MARKET]));
         match (chosen.transpose()?, options.learns) {
             (Some(Chosen::Run(mut config, weights)), true) => {
                 let online = run::learning_scheduler(&mut config, &weights, capacities.len())?;
-                let stored = crate::input::read_text(&std::path::Path::new(&options.policy).join(run::CONFIG), 16)?;
+                let stored = crate::input::read_text(&std::path::Path::new(&policy).join(run::CONFIG), 16)?;
                 Ok(Self::Learning(Box::new(online), stored))
             }
             (_, true) => Err(Error::input("--learn needs a run folder as the --policy")),

@@ -9,6 +9,8 @@ use crate::env::market::message::{Address, Content, Review, Sla, Standing, Topic
 
 /// How far one review moves a reputation.
 const STEP: f32 = 0.1;
+/// How far each inquiry moves a reliability back to its rating. A provider that is shunned could not recover by work.
+const FORGIVENESS: f32 = 0.02;
 /// A task that takes this many times its promised time, or less, is on time.
 const GRACE: f64 = 1.05;
 /// One freak does not mark a provider as slower than this.
@@ -31,6 +33,7 @@ impl Filed {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Keeper {
+    ratings: Vec<f32>,
     standings: Vec<Standing>,
     pub filed: Vec<Filed>,
     /// The place in `filed` of each agreement that has not ended.
@@ -40,8 +43,9 @@ pub(crate) struct Keeper {
 impl Keeper {
     /// `ratings` are an assessment of each provider's reliability, which reviews then take over from.
     pub fn new(ratings: impl IntoIterator<Item = f32>) -> Self {
-        let standings = ratings.into_iter().map(|reliability| Standing { reliability, ..Standing::SPOTLESS });
-        Self { standings: standings.collect(), filed: Vec::new(), open: BTreeMap::new() }
+        let ratings = Vec::from_iter(ratings);
+        let standings = ratings.iter().map(|&reliability| Standing { reliability, ..Standing::SPOTLESS });
+        Self { standings: standings.collect(), ratings, filed: Vec::new(), open: BTreeMap::new() }
     }
 
     fn review(&mut self, place: usize, review: Review) {
@@ -75,7 +79,11 @@ impl Role for Keeper {
                 None => return false,
             },
             Content::AskStandings(providers) => {
-                let standing = |provider: u32| Some((provider, *self.standings.get(provider as usize)?));
+                let standing = |provider: u32| {
+                    let standing = self.standings.get_mut(provider as usize)?;
+                    standing.reliability += FORGIVENESS * (self.ratings[provider as usize] - standing.reliability);
+                    Some((provider, *standing))
+                };
                 post.send(from, topic, Content::Standings(providers.into_iter().filter_map(standing).collect()));
             }
             _ => return false,

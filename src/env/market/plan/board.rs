@@ -17,6 +17,7 @@ pub(super) struct Step {
     pub job: usize,
     /// Its place in its bid's calendar.
     place: usize,
+    was_joined: bool,
     sums: Sums,
 }
 
@@ -86,17 +87,18 @@ impl<'t> Board<'t> {
         let (work, offer, before) = (self.tender.jobs[job].work, &self.tender.bids[bid], self.sums());
         let (start, place) = self.calendars[bid].first_gap(self.ready(job), work * offer.pace);
         let end = start + work * offer.pace;
-        self.calendars[bid].0.insert(place, (start, end));
+        let was_joined = self.calendars[bid].take(place, start, end);
         self.slots[job] = Slot { task: self.tender.jobs[job].task, bid, start, end };
         let (cost, burden) = (before.cost + work * offer.price, before.burden + work * offer.burden);
-        self.steps.push(Step { job, place, sums: Sums { end: later(before.end, end), cost, burden } });
+        self.steps.push(Step { job, place, was_joined, sums: Sums { end: later(before.end, end), cost, burden } });
     }
 
     /// Takes back all but the first `steps` placements.
     #[inline]
     pub fn rewind(&mut self, steps: usize) {
         for step in self.steps.drain(steps..).rev() {
-            self.calendars[self.slots[step.job].bid].0.remove(step.place);
+            let Slot { bid, start, .. } = self.slots[step.job];
+            self.calendars[bid].give_back(step.place, start, step.was_joined);
         }
     }
 
