@@ -1,6 +1,7 @@
 //! Tells from the environment whether an MPI launcher started this process.
 
 use std::ffi::OsString;
+use std::io::IsTerminal;
 use std::process::Command;
 use std::sync::LazyLock;
 
@@ -21,6 +22,10 @@ pub(super) struct Launch {
 
 impl Launch {
     pub fn detect() -> Option<Self> {
+        // A shell from `srun --pty` has the variables of all the step's tasks, but is alone.
+        if std::env::var_os("SLURM_PTY_PORT").is_some() && std::io::stdin().is_terminal() {
+            return None;
+        }
         let number = |name: &str| std::env::var(name).ok()?.parse().ok();
         let sized = LAUNCHERS
             .iter()

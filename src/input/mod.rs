@@ -22,11 +22,15 @@ const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
 /// A file's text. Gzip is unpacked, and a byte order mark tells UTF-16 from UTF-8.
 pub fn read_text(path: &Path, limit_mib: u64) -> Result<String> {
+    let too_large = || Error::in_file(path, format!("larger than the limit of {limit_mib} MiB"));
+    if path.metadata().is_ok_and(|file| file.len() > limit_mib << 20) {
+        return Err(too_large());
+    }
     let read = |source: &mut dyn Read| {
         let (mut bytes, limit) = (Vec::new(), limit_mib << 20);
         match source.take(limit + 1).read_to_end(&mut bytes) {
             Ok(length) if length as u64 <= limit => Ok(bytes),
-            Ok(_) => Err(Error::in_file(path, format!("larger than the limit of {limit_mib} MiB"))),
+            Ok(_) => Err(too_large()),
             Err(cause) if cause.kind() == std::io::ErrorKind::UnexpectedEof => {
                 let line = bytes.iter().filter(|&&byte| byte == b'\n').count() + 1;
                 Err(Error::at_line(path, line, "the compressed file is cut off here"))

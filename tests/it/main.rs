@@ -3,8 +3,10 @@
 mod bad_input;
 mod decide;
 mod dispatch;
+mod docs;
 mod examples;
 mod experiments;
+mod fuzz;
 mod gym;
 mod job_logs;
 mod jobs;

@@ -20,7 +20,7 @@ runtime = 1200.0
 parents = ["split"]
 "#;
 
-const WF_1_5: &str = r#"{"schemaVersion": "1.5", "workflow": {
+pub const WF_1_5: &str = r#"{"schemaVersion": "1.5", "workflow": {
 "specification": {"tasks": [
 {"name": "a", "id": "split", "parents": [], "children": ["=left", "right"]},
 {"name": "b", "id": "=left", "parents": ["split"], "children": []},

@@ -4,24 +4,13 @@ use std::process::Command;
 
 use dividend::engine::{Cluster, Engine, Learner, Rng, Team, Verdict, Weights, Work};
 
-use crate::support::{BINARY, LEARNERS, Sandbox, assert_fails, finish, json_of, signal, start};
-
-fn launcher() -> String {
-    std::env::var("DIVIDEND_MPIRUN").unwrap_or_else(|_| "mpirun".to_owned())
-}
+use crate::support::{
+    BINARY, LAUNCHER_SETTINGS, LEARNERS, Sandbox, assert_fails, finish, json_of, launcher, signal, start,
+};
 
 pub fn launch(sandbox: &Sandbox, ranks: usize) -> Command {
     let mut command = sandbox.program(launcher());
-    command.args(["-n", &ranks.to_string()]).envs([
-        ("OMPI_ALLOW_RUN_AS_ROOT", "1"),
-        ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"),
-        ("OMPI_MCA_rmaps_base_oversubscribe", "1"),
-        ("PRTE_MCA_rmaps_default_mapping_policy", ":oversubscribe"),
-        ("OMPI_MCA_odls_base_sigkill_timeout", "0"),
-        ("OMPI_MCA_btl", "^tcp,openib"),
-        ("OMPI_MCA_oob_tcp_if_include", "lo"),
-        ("UCX_TLS", "self,sm"),
-    ]);
+    command.args(["-n", &ranks.to_string()]).envs(LAUNCHER_SETTINGS);
     command
 }
 

@@ -200,7 +200,11 @@ fn a_report_is_self_contained_and_keeps_names_as_text() {
 fn stored_runs_open_and_resume() {
     for version in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/stored")).unwrap() {
         for run in std::fs::read_dir(version.unwrap().path()).unwrap() {
-            let (sandbox, run) = (Sandbox::new(), run.unwrap().path());
+            let run = run.unwrap().path();
+            let needs_python = std::fs::read_to_string(run.join("config.toml")).unwrap().contains("\"gym\"");
+            let Some(sandbox) = (if needs_python { crate::gym::with_gymnasium() } else { Some(Sandbox::new()) }) else {
+                continue;
+            };
             assert!(sandbox.program("cp").arg("-R").arg(&run).arg("run").status().unwrap().success());
             let stored: serde_json::Value = serde_json::from_str(&sandbox.text("run/result.json")).unwrap();
             // What a deep network computes is the same on one CPU model only, so it is not on record.

@@ -139,3 +139,19 @@ fn heavy_tailed_log(jobs: usize) -> String {
 pub fn skip(reason: &str) {
     std::io::Write::write_all(&mut std::io::stderr(), format!("SKIPPED: {reason}\n").as_bytes()).unwrap();
 }
+
+pub fn launcher() -> String {
+    std::env::var("DIVIDEND_MPIRUN").unwrap_or_else(|_| "mpirun".to_owned())
+}
+
+/// Allow root and more ranks than cores, and keep all traffic on this machine.
+pub const LAUNCHER_SETTINGS: [(&str, &str); 8] = [
+    ("OMPI_ALLOW_RUN_AS_ROOT", "1"),
+    ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"),
+    ("OMPI_MCA_rmaps_base_oversubscribe", "1"),
+    ("PRTE_MCA_rmaps_default_mapping_policy", ":oversubscribe"),
+    ("OMPI_MCA_odls_base_sigkill_timeout", "0"),
+    ("OMPI_MCA_btl", "^tcp,openib"),
+    ("OMPI_MCA_oob_tcp_if_include", "lo"),
+    ("UCX_TLS", "self,sm"),
+];

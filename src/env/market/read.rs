@@ -74,7 +74,10 @@ fn from_json(text: &str, path: &Path) -> Result<(Draft, Vec<usize>)> {
     let Instance { workflow } = serde_json::from_str(text)
         .map_err(|cause| Error::at_line(path, cause.line(), format!("not WfFormat: {}", json_fault(&cause))))?;
     let fault = |name: &str, cause: String| Error::at_line(path, line_at(text, offset_of(text, name)), cause);
-    let (goes_by_id, listed) = workflow.specification.map_or((false, workflow.tasks), |part| (true, part.tasks));
+    let (is_split, listed) = workflow.specification.map_or((false, workflow.tasks), |part| (true, part.tasks));
+    // Older files refer to tasks by name or by id.
+    let reference = listed.iter().find_map(|task| task.parents.first().or(task.children.first()));
+    let goes_by_id = is_split || listed.iter().any(|task| task.id.as_ref() == reference && reference.is_some());
     let key = |task: &'_ JsonTask| {
         let (first, second) = if goes_by_id { (&task.id, &task.name) } else { (&task.name, &task.id) };
         first.clone().or_else(|| second.clone()).unwrap_or_default()

@@ -71,9 +71,10 @@ impl<'s> Agents<'s> {
         let (mut monitor, mut agents) = (Monitor::default(), Vec::new());
         let of_rank = monitor.memory() / cluster.ranks_on_this_host() as f64;
         for (number, capacity) in setup.capacities.iter().enumerate().filter(|(_, one)| one.rank == cluster.rank()) {
+            // The master begins once all have said hello, so they register first.
+            let stalls = setup.is_market.then(|| Stalls::new(&setup.capacities, number, mailbox));
             let host = sysinfo::System::host_name().unwrap_or_default();
             mailbox.tell(number, News::Hello(host, capacity.memory.unwrap_or(capacity.share * of_rank)));
-            let stalls = setup.is_market.then(|| Stalls::new(&setup.capacities, number, mailbox));
             agents.push(Agent {
                 number,
                 state: State::Working,

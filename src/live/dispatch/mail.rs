@@ -91,7 +91,8 @@ impl<'c> Mailbox<'c> {
         let remote = || Some(postcard::from_bytes(&self.cluster.fetch()?).expect("the ranks run one build"));
         let poll = (self.last_letter.elapsed() / 8).clamp(POLLS.start, POLLS.end);
         let wait = if self.cluster.ranks() > 1 { wait.min(poll) } else { wait };
-        let letter = self.local.pop_front().or_else(|| self.from_slots.1.try_recv().ok()).or_else(remote);
+        // Local letters come last, since they can beget each other without end while these wait.
+        let letter = self.from_slots.1.try_recv().ok().or_else(remote).or_else(|| self.local.pop_front());
         letter.or_else(|| self.from_slots.1.recv_timeout(wait).ok()).inspect(|_| self.last_letter = Instant::now())
     }
 }

@@ -153,16 +153,18 @@ pub(super) fn read(config: &mut Config, inputs: &mut Inputs) -> Result<(Scenario
     }
     let named_domains = providers.iter().filter_map(|provider| provider.domain).max().map(|last| last as u64 + 1);
     let domains = named_domains.unwrap_or(providers.len().div_ceil(8) as u64);
-    let domains = config.within_or(&DOMAINS, named_domains.unwrap_or(1)..=MAX_PROVIDERS, domains)?;
+    // Defaults that follow from other settings are not recorded, so they follow those of an `eval` too.
+    let domains = config.within(&DOMAINS, named_domains.unwrap_or(1)..=MAX_PROVIDERS)?.unwrap_or(domains);
     let tasks = drafts.iter().map(|draft| draft.tasks.len()).sum::<usize>().checked_div(drafts.len()).unwrap_or(12);
     let defaults = Conditions::default();
     let deadline = config.within(&DEADLINE, Duration::from_millis(1)..=outages::LONGEST)?;
     let delays = Duration::from_micros(10)..=Duration::from_secs(60);
     let conditions = Conditions {
         domains: domains as usize,
-        brokers: config.within_or(&BROKERS, 1..=MAX_PROVIDERS, domains)? as usize,
-        orders: config.within_or(&ORDERS, 1..=1_000_000, (USUAL_TASKS / tasks).clamp(1, defaults.orders) as u64)?
-            as usize,
+        brokers: config.within(&BROKERS, 1..=MAX_PROVIDERS)?.unwrap_or(domains) as usize,
+        orders: config
+            .within(&ORDERS, 1..=1_000_000)?
+            .map_or((USUAL_TASKS / tasks).clamp(1, defaults.orders), |orders| orders as usize),
         load: config.within_or(&LOAD, 0.001..=10.0, defaults.load)?,
         demand: config.get_or(&DEMAND, defaults.demand)?,
         delay: config.within_or(&DELAY, delays, Duration::from_secs_f64(defaults.delay))?.as_secs_f64(),
