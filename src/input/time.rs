@@ -21,10 +21,15 @@ pub(crate) fn seconds(text: &str) -> Option<f64> {
     })
 }
 
-/// Reads `90s`, `2m 30s`, `1.5h`, or a bare number of seconds.
+/// Reads `90s`, `2m 30s`, `1.5h`, `1:30:00`, or a bare number of seconds.
 pub(crate) fn duration(text: &str) -> Option<Duration> {
-    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    seconds.or_else(|| humantime::parse_duration(text).ok())
+    // `1:30` may be hours or minutes, and `5M` minutes or months.
+    if text.matches(':').count() == 1 || text.contains('M') {
+        return None;
+    }
+    seconds(text)
+        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
+        .or_else(|| humantime::parse_duration(text).ok())
 }
 
 /// Seconds since 1970, read with the day first and with the month first. A date such as 01/02/2024
@@ -62,6 +67,9 @@ mod tests {
         for (text, expected) in [("90.5", 90.5), ("02:03", 123.0), ("1:02:03", 3723.0), ("10-13:27:06", 912_426.0)] {
             assert_eq!(seconds(text), Some(expected), "{text}");
         }
+        let durations =
+            ["1h 30m", "1:30:00", "5400", "1:30", "90M", "-1"].map(|text| duration(text).map(|time| time.as_secs()));
+        assert_eq!(durations, [Some(5400), Some(5400), Some(5400), None, None, None]);
         assert_eq!([seconds("1:2:3:4"), seconds("soon"), seconds("inf")], [None; 3]);
     }
 

@@ -3,7 +3,8 @@
 use std::io::{BufRead, BufReader, BufWriter, ErrorKind, Read, Write};
 use std::path::Path;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use crate::run::{self, Decider};
@@ -20,9 +21,19 @@ pub enum Subject<'a> {
     Named(&'a str, &'a str),
 }
 
+/// An answer, with its request's id as it was written.
+#[derive(Serialize)]
+struct Reply<'a> {
+    #[serde(flatten)]
+    answer: Value,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    id: Option<&'a RawValue>,
+}
+
 #[derive(Deserialize)]
-struct Identified {
-    id: Option<Value>,
+struct Identified<'a> {
+    #[serde(borrow)]
+    id: Option<&'a RawValue>,
 }
 
 /// Answers each line of `input` with a line of `output`, until the input ends or the reader goes away.
@@ -67,13 +78,10 @@ fn serve(mut decider: Decider, input: impl Read, output: impl Write) -> std::io:
             [b'{', ..] => decider(request),
             _ => Err("expected a JSON object".to_owned()),
         };
-        let mut answer = answer.unwrap_or_else(|cause| json!({ "error": cause, "line": number }));
-        if request.windows(4).any(|word| word == b"\"id\"")
-            && let Ok(Identified { id: Some(id) }) = serde_json::from_slice(request)
-        {
-            answer["id"] = id;
-        }
-        serde_json::to_writer(&mut output, &answer)?;
+        let answer = answer.unwrap_or_else(|cause| json!({ "error": cause, "line": number }));
+        let identified = request.windows(4).any(|word| word == b"\"id\"").then(|| serde_json::from_slice(request).ok());
+        let id = identified.flatten().and_then(|identified: Identified| identified.id);
+        serde_json::to_writer(&mut output, &Reply { answer, id })?;
         output.write_all(b"\n")?;
     }
     output.flush()

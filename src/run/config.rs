@@ -274,8 +274,13 @@ impl Config {
     }
 
     pub(super) fn tables<T: serde::de::DeserializeOwned>(&mut self, key: &Key) -> Result<Option<Vec<T>>> {
-        let tables = self.take(key).map(Value::try_into).transpose();
-        tables.map_err(|cause: toml::de::Error| self.fault(key, cause.message()))
+        let Some(tables) = self.take(key) else { return Ok(None) };
+        let read = |(number, table): (usize, &Value)| {
+            let fault =
+                |cause: toml::de::Error| format!("number {number}: {}", cause.to_string().trim().replace('\n', " "));
+            table.clone().try_into().map_err(|cause| self.fault(key, fault(cause)))
+        };
+        (1..).zip(items(&tables)).map(read).collect::<Result<_>>().map(Some)
     }
 
     pub(super) fn record<T: Setting>(&mut self, key: &Key, value: T) -> T {

@@ -116,7 +116,18 @@ pub fn compare(mut config: Config, names: &[String], mut note: impl FnMut(&str))
     config.forget(&OUT);
     note(&format!("comparing on {}", problem.describe()));
     config.take_notes().iter().for_each(|text| note(text));
-    let metrics = problem.evaluate_together(&Vec::from_iter(policies.iter().map(|&(_, policy)| policy)), sample)?;
+    let blame = |error: Error| {
+        let fails = |(_, policy): &&(&str, Policy)| {
+            problem.evaluate(*policy, Sample { episodes: 1, ..sample }).as_ref().err() == Some(&error)
+        };
+        match (policies.iter().find(fails), &error) {
+            (Some((name, _)), Error::Input(cause)) => Error::Input(format!("{name}: {cause}")),
+            _ => error,
+        }
+    };
+    let metrics = problem
+        .evaluate_together(&Vec::from_iter(policies.iter().map(|&(_, policy)| policy)), sample)
+        .map_err(blame)?;
     let scores = names.iter().cloned().zip(metrics).collect();
     let folder = match out {
         Some(out) => Folder::claim_unused(&out, &[&["comparison.json", REPORT], kind.files].concat())?,

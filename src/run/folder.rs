@@ -31,7 +31,7 @@ impl Folder {
         let check_unused = || match files.iter().find(|name| path.join(name).exists()) {
             Some(name) => Err(Error::in_file(
                 path,
-                format!("already holds {name}: choose another --out, or resume what is there"),
+                format!("already holds {name}: choose another --out, unless this is a run or a dispatch to resume"),
             )),
             None => Ok(()),
         };
@@ -118,6 +118,7 @@ pub(super) fn file_of(run: &Path, name: &str) -> Result<PathBuf> {
     let path = run.join(name);
     match (path.exists(), run.join(CHECKPOINT).exists() || run.join(CONFIG).exists()) {
         (true, _) => Ok(path),
+        (false, true) if name == CHECKPOINT => Err(Error::in_file(run, format!("has no {name}"))),
         (false, true) => {
             Err(Error::in_file(run, format!("has no {name}: if the run was cut short, `resume` it first")))
         }

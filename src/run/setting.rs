@@ -74,7 +74,7 @@ impl<T: Setting> Setting for Vec<T> {
 
 /// Reads `90s`, `2m 30s`, `1.5h`, or a bare number of seconds.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
-    crate::input::time::duration(text).ok_or_else(|| "expected a time, such as 90s or 2h".into())
+    crate::input::time::duration(text).ok_or_else(|| "expected a time, such as 90s, 5m or 2h".into())
 }
 
 impl Setting for Duration {

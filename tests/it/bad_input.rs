@@ -27,7 +27,7 @@ pub const CASES: &[(&str, &str)] = &[
     ("train maze --config range.toml", "range.toml:3: lanes = 0: must be at least 1"),
     ("train maze --config broken.toml", "broken.toml:2:"),
     ("train jobs --config range.toml", "range.toml:1: this config is for \"maze\""),
-    ("train jobs --config resource.toml", "resource.toml:1: [[resource]]: unknown field `ram`"),
+    ("train jobs --config resource.toml", "resource.toml:1: [[resource]]: number 1: unknown field `ram`"),
     ("train jobs --load -1", "at least 0.01"),
     ("train jobs --trace one.csv", "at least two usable jobs"),
     ("train jobs --trace cut.gz", "the compressed file is cut off"),

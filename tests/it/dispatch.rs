@@ -25,8 +25,9 @@ pub fn kill_and_resume(dispatch: impl Fn(&Sandbox, &str) -> Command, victim: imp
     let mut runs_when_logged = HashMap::new();
     for (sitting, policy) in ["llf-tracked", "contract-net", "random"].into_iter().enumerate() {
         sandbox.write("allowed", (250 * sitting + 250).to_string());
+        let resume = if sitting > 0 { "--resume" } else { "" };
         let mut child =
-            dispatch(&sandbox, &format!("dispatch commands --out out --resume --policy {policy}")).spawn().unwrap();
+            dispatch(&sandbox, &format!("dispatch commands --out out {resume} --policy {policy}")).spawn().unwrap();
         wait_for("some jobs", || log(&sandbox, "out").len() >= 250 * sitting + 150);
         signal("KILL", victim(child.id(), sitting).unwrap());
         assert!(!child.wait().unwrap().success());
@@ -40,6 +41,9 @@ pub fn kill_and_resume(dispatch: impl Fn(&Sandbox, &str) -> Command, victim: imp
         (&summary["skipped"], &summary["done"]),
         (&runs_when_logged.len().into(), &(1000 - runs_when_logged.len()).into())
     );
+    // A job that a crash cut off keeps the output of that attempt.
+    let mut repeated = (1..=1000).filter(|job| runs(&job.to_string()) > 1);
+    assert!(repeated.all(|job| sandbox.path(&format!("out/output/{job}.1.out")).exists()));
     assert!(runs_when_logged.iter().all(|(job, before)| runs(job) == *before));
     for job in 1..=1000 {
         assert_eq!(sandbox.text(&format!("out/output/{job}.out")), "two  spaces|it's|\"q\"|naïve|日本語|$HOME|a |");
@@ -162,6 +166,8 @@ fn bad_input_is_refused_before_any_job_runs() {
         ("commands --policy lff", "neither a run folder nor one of"),
         ("commands --slots 0", "--slots"),
         ("commands --cpus 1,2", "more entries than there are agents"),
+        ("commands --timeout 0", "must be above 0"),
+        ("commands --resume --out typo", "no dispatch here to resume"),
         ("commands --learn", "--learn needs a run folder"),
         ("commands --resume", "--resume needs the --out"),
     ];

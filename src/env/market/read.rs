@@ -15,8 +15,8 @@ use crate::{Error, Result};
 impl Draft {
     /// Parses and checks an order. `path` names the file in errors, and the order if it has no name.
     pub fn parse(text: &str, path: &Path) -> Result<Self> {
-        let (mut draft, offsets) =
-            if text.trim_start().starts_with('{') { from_json(text, path) } else { from_toml(text, path) }?;
+        let is_json = text.trim_start().starts_with('{') || path.extension().is_some_and(|ending| ending == "json");
+        let (mut draft, offsets) = if is_json { from_json(text, path) } else { from_toml(text, path) }?;
         if draft.name.is_empty() {
             draft.name = path.file_stem().unwrap_or_default().display().to_string();
         }
@@ -155,7 +155,8 @@ fn from_toml(text: &str, path: &Path) -> Result<(Draft, Vec<usize>)> {
     let offsets: Vec<usize> = file.task.iter().map(|task| task.span().start).collect();
     let task = |(task, &offset): (Spanned<TomlTask>, &usize)| {
         let TomlTask { name, runtime, kind, parents } = task.into_inner();
-        let missing = || fault(offset, &format!("task {name:?} needs a runtime, such as 90 or \"1m 30s\""));
+        let missing =
+            || fault(offset, &format!("task {name:?} needs a runtime, such as 90, \"1m 30s\" or \"0:01:30\""));
         Ok(DraftTask { seconds: runtime.as_ref().and_then(seconds).ok_or_else(missing)?, name, kind, parents })
     };
     let tasks = file.task.into_iter().zip(&offsets).map(task).collect::<Result<_>>()?;

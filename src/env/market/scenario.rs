@@ -278,6 +278,12 @@ impl Scenario {
         &self.providers
     }
 
+    /// Whether any task is of a type that the seller has.
+    pub fn has_work_for_seller(&self) -> bool {
+        let types = self.listings[self.conditions.seller].types;
+        self.workflows.is_empty() || self.workflows.iter().any(|order| order.types & types != 0)
+    }
+
     /// The conditions.
     pub fn conditions(&self) -> &Conditions {
         &self.conditions

@@ -19,7 +19,6 @@ pub struct Dqn {
     online: Trained,
     target: Mlp,
     replay: Replay,
-    steps: u64,
     exploring_steps: u64,
     #[serde(skip)]
     buffers: Buffers,
@@ -55,7 +54,7 @@ impl Dqn {
             online: Trained::new(target.clone()),
             target,
             replay,
-            steps: 0,
+
             exploring_steps: settings.exploring_steps,
             buffers: Buffers::default(),
         }
@@ -83,11 +82,13 @@ impl Dqn {
 
 impl Agent for Dqn {
     fn act(&mut self, sight: &Sight, expert: Option<usize>, rng: &mut Rng) -> usize {
-        let (epsilon, mut actions) =
-            ((1.0 - self.steps as f32 / self.exploring_steps as f32).max(LAST_EPSILON), legal_actions(&sight.legal));
+        let (epsilon, mut actions) = (
+            (1.0 - self.replay.steps as f32 / self.exploring_steps as f32).max(LAST_EPSILON),
+            legal_actions(&sight.legal),
+        );
         let random =
             || (rng.random::<f32>() < epsilon).then(|| actions.nth(below(rng, actions.clone().count()))).flatten();
-        let guided = expert.filter(|_| 5 * self.steps < self.exploring_steps).or_else(random);
+        let guided = expert.filter(|_| 5 * self.replay.steps < self.exploring_steps).or_else(random);
         guided.unwrap_or_else(|| {
             argmax(self.online.net.outputs(&sight.observation, &mut self.buffers.scratch), &sight.legal)
         })
@@ -95,8 +96,7 @@ impl Agent for Dqn {
 
     fn observe(&mut self, step: &Step, settings: &Settings, rng: &mut Rng) -> Option<f32> {
         self.replay.add(step);
-        self.steps += 1;
-        self.steps.is_multiple_of(settings.update_every).then(|| self.update(settings, rng))
+        self.replay.steps.is_multiple_of(settings.update_every).then(|| self.update(settings, rng))
     }
 
     fn shared(&mut self) -> Vec<&mut [f32]> {

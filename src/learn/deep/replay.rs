@@ -126,6 +126,8 @@ pub(super) struct Replay {
     layers: Vec<Layer>,
     layer_capacity: usize,
     is_scored: bool,
+    /// The steps added so far.
+    pub steps: u64,
 }
 
 impl Replay {
@@ -134,6 +136,7 @@ impl Replay {
             layers: vec![Layer::default(); sampling.layers],
             layer_capacity: capacity.div_ceil(sampling.layers),
             is_scored: sampling.is_scored,
+            steps: 0,
         }
     }
 
@@ -146,6 +149,7 @@ impl Replay {
         let layer = &mut self.layers[index];
         layer.stored.set(layer.added % self.layer_capacity, step);
         layer.added += 1;
+        self.steps += 1;
         layer.rewards = Some(layer.rewards.map_or((reward, reward), |(low, high)| (low.min(reward), high.max(reward))));
     }
 

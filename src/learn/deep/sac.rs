@@ -25,7 +25,6 @@ pub struct Sac {
     log_temperature: [f32; 1],
     temperature_adam: Adam,
     replay: Replay,
-    steps: u64,
     #[serde(skip)]
     buffers: Buffers,
 }
@@ -57,7 +56,7 @@ impl Sac {
                 log_temperature: [FIRST_TEMPERATURE.ln()],
                 temperature_adam: Adam::new(1),
                 replay: Replay::new(settings.capacity, sampling),
-                steps: 0,
+
                 buffers: Buffers::default(),
             }
         }
@@ -115,8 +114,7 @@ impl Agent for Sac {
 
     fn observe(&mut self, step: &Step, settings: &Settings, rng: &mut Rng) -> Option<f32> {
         self.replay.add(step);
-        self.steps += 1;
-        self.steps.is_multiple_of(settings.update_every).then(|| self.update(settings, rng))
+        self.replay.steps.is_multiple_of(settings.update_every).then(|| self.update(settings, rng))
     }
 
     fn shared(&mut self) -> Vec<&mut [f32]> {

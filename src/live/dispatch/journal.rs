@@ -28,6 +28,11 @@ pub(super) fn output_paths(folder: &Path, line: usize) -> [PathBuf; 2] {
     ["out", "err"].map(|extension| folder.join(format!("{line}.{extension}")))
 }
 
+/// Where output is moved to once another attempt follows.
+fn of_attempt(latest: &Path, attempt: u32) -> PathBuf {
+    latest.with_extension(format!("{attempt}.{}", latest.extension().unwrap_or_default().display()))
+}
+
 pub(super) struct Journal {
     pub folder: Folder,
     log: csv::Writer<File>,
@@ -36,14 +41,14 @@ pub(super) struct Journal {
 impl Journal {
     /// When resuming, marks the commands that are done.
     pub fn open(options: &Options, commands: &mut [Command]) -> Result<Self> {
-        let is_resumed = |out: &Path| options.resumes && out.join(LOG).exists();
         let folder = match &options.out {
             None if options.resumes => {
                 return Err(Error::input("--resume needs the --out of the dispatch to continue"));
             }
             None => Folder::claim_new("dispatch")?,
-            Some(out) if is_resumed(out) => Folder::claim(out)?,
-            Some(out) => Folder::claim_unused(out, &[LOG, GRID, OUTPUT, LEARNED])?,
+            Some(out) if options.resumes && out.join(LOG).exists() => Folder::claim(out)?,
+            Some(out) if options.resumes => return Err(Error::in_file(out, "there is no dispatch here to resume")),
+            Some(out) => Folder::claim_unused(out, &[LOG, GRID, OUTPUT, LEARNED, CONFIG])?,
         };
         let path = folder.path().join(LOG);
         let cannot_write = |cause| Error::cannot_write(&path, cause);
@@ -57,6 +62,12 @@ impl Journal {
             fs::create_dir_all(folder.path().join(name)).map_err(|cause| Error::cannot_write(folder.path(), cause))?;
         }
         let mut journal = Self { folder, log: csv::Writer::from_writer(file) };
+        // An attempt that a crash kept from the log has left its output.
+        for command in commands.iter_mut().filter(|command| options.resumes && !command.is_done) {
+            let [latest, _] = output_paths(&journal.output_folder(), command.line);
+            let earlier = (1..).take_while(|&attempt| of_attempt(&latest, attempt).exists()).count();
+            command.attempts = command.attempts.max(earlier as u32 + u32::from(latest.exists()));
+        }
         if logged.is_empty() {
             journal.append(COLUMNS.into_iter().chain(["command"]))?;
         }
@@ -101,8 +112,7 @@ impl Journal {
     /// Keeps the output of the attempt before. For a job on another rank, makes the files that its output is added to.
     pub fn make_room(&self, job: &Job, is_remote: bool) -> Result<()> {
         for path in output_paths(&self.output_folder(), job.line) {
-            let earlier =
-                path.with_extension(format!("{}.{}", job.attempt - 1, path.extension().unwrap_or_default().display()));
+            let earlier = of_attempt(&path, job.attempt - 1);
             if job.attempt > 1 && path.exists() && !earlier.exists() {
                 fs::rename(&path, earlier).map_err(|cause| Error::cannot_write(&path, cause))?;
             }

@@ -95,6 +95,8 @@ impl Options {
             return Err(Error::Input(format!(
                 "--slots, --cpus or --mem has more entries than there are agents ({agents})"
             )));
+        } else if self.timeout == Some(Duration::ZERO) {
+            return Err(Error::input("--timeout must be above 0; without it there is none"));
         } else if !(Duration::from_millis(100)..=Duration::from_secs(86_400)).contains(&self.report_every) {
             return Err(Error::input("--report-every must be from 100ms to 1day"));
         }

@@ -156,18 +156,19 @@ impl GymProblem {
             return Err(config.fault(&ID, format!("an observation has more than the limit of {MAX_INPUTS} numbers")));
         }
         let (replays, seed) = (matches!(algo, Algo::Dqn | Algo::Sac), config.get_or(&SEED, 0)?);
-        let (alpha, batch, steps) = match algo {
-            Algo::Ppo => (1e-3, 512, 200_000),
-            Algo::A2c => (1e-3, 128, 400_000),
-            _ => (1e-3, 128, 200_000),
+        let (alpha, gamma, batch, steps) = match algo {
+            Algo::Ppo => (1e-3, 0.99, 512, 200_000),
+            Algo::A2c => (2e-3, 0.98, 256, 600_000),
+            Algo::Dqn => (1e-3, 0.98, 64, 200_000),
+            _ => (2e-3, 0.99, 64, 150_000),
         };
         let defaults = deep::Settings {
             hidden: vec![64, 64],
             alpha,
-            gamma: 0.99,
+            gamma,
             batch,
             capacity: 100_000,
-            update_every: 4,
+            update_every: 1,
             exploring_steps: 20_000,
             ..deep::Settings::default()
         };

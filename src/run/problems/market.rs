@@ -139,6 +139,11 @@ impl Problem for MarketProblem {
 
     fn recipe(&self, config: &mut Config, workers: usize) -> Result<Recipe<'_>> {
         let (algo, workers) = (config.get_or(&ALGO, Algo::Sarsa)?, read_workers(config, workers)?);
+        if !self.scenario.has_work_for_seller() {
+            return Err(Error::input(
+                "the seller has the type of no task, so it has nothing to price: choose another --seller",
+            ));
+        }
         let (td, seed) = (td::read_with_traces(config, DEFAULTS)?, config.get_or(&SEED, 0)?);
         // In a large grid most orders never reach the seller, and each order costs more.
         let dilution = self.scenario.providers().len().div_ceil(32) as u64;

@@ -154,7 +154,10 @@ pub(super) fn read(config: &mut Config, inputs: &mut Inputs) -> Result<(Scenario
     let named_domains = providers.iter().filter_map(|provider| provider.domain).max().map(|last| last as u64 + 1);
     let domains = named_domains.unwrap_or(providers.len().div_ceil(8) as u64);
     // Defaults that follow from other settings are not recorded, so they follow those of an `eval` too.
-    let domains = config.within(&DOMAINS, named_domains.unwrap_or(1)..=MAX_PROVIDERS)?.unwrap_or(domains);
+    let domains = config.within(&DOMAINS, 1..=MAX_PROVIDERS)?.unwrap_or(domains);
+    if let Some(needed) = named_domains.filter(|&needed| needed > domains) {
+        return Err(config.fault(&DOMAINS, format!("a provider is in domain {}, counted from 0", needed - 1)));
+    }
     let tasks = drafts.iter().map(|draft| draft.tasks.len()).sum::<usize>().checked_div(drafts.len()).unwrap_or(12);
     let defaults = Conditions::default();
     let deadline = config.within(&DEADLINE, Duration::from_millis(1)..=outages::LONGEST)?;

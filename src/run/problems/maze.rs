@@ -15,7 +15,7 @@ use crate::learn::profit_sharing::{self, BestCredit, BorderValue, MAX_LANES, Par
 use crate::learn::tabular::{QLearning, SarsaLambda, Tabular};
 use crate::learn::{Instructions, Td, Traces};
 use crate::report::{Picture, maze_picture};
-use crate::run::keys::{Form, Key, WORKERS};
+use crate::run::keys::{Form, Key, STEPS, WORKERS};
 use crate::run::problem::{Decider, Policy, Problem, Recipe, Sample, build, decider, read_workers};
 use crate::run::setting::choices;
 use crate::run::{Config, Kind, Metric, Metrics};
@@ -251,9 +251,11 @@ impl Problem for MazeProblem {
                     border_value,
                     read_profit_sharing(config, step_cap)?,
                 );
+                // In rounds of equal steps, the regions with short episodes would spend the others' share of them.
+                let counts_steps = config.given_keys().any(|key| key.name == STEPS.name);
                 (
                     build(learner),
-                    shared_by(workers, 256, 1 << 14),
+                    if counts_steps { shared_by(workers, 256, 1 << 14) } else { Work::episodes(100) },
                     episodes(PAPER_EPISODES * workers as u64),
                     64 * states / workers,
                 )

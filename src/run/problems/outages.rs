@@ -10,7 +10,7 @@ use crate::run::setting::Setting;
 
 pub(super) const DOWNTIME: Key =
     Key::new("downtime", "TIME", "Mean time until it returns; 0 for no outages [default: 30m]");
-pub(super) const LONGEST: Duration = Duration::from_secs(100 * 365 * 86_400);
+pub(super) const LONGEST: Duration = Duration::from_secs(100 * 36_525 * 864);
 const LEAST_UPTIME: Duration = Duration::from_secs(60);
 
 pub(super) const fn uptime(help: &'static str) -> Key {

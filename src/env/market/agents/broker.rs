@@ -226,6 +226,9 @@ fn decide(
     let is_urgent = rules.strategy == Strategy::ContractNet && order.case.is_patched();
     let plan = tender.plan(if is_urgent { Strategy::Heft } else { rules.strategy }, !order.is_accepted, rng);
 
+    let are_all_usable = is_usable.iter().all(|&is_usable| is_usable);
+    let plan = plan
+        .map_err(|reason| if reason == Reason::NoProvider && !are_all_usable { Reason::BelowMinimum } else { reason });
     let going_price = plan.as_ref().ok().map(|plan| tender.going_price(plan));
     let mut slots = plan.as_ref().map_or(Vec::new(), |plan| plan.slots.clone());
     slots.sort_by_key(|slot| slot.bid);
