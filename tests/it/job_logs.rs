@@ -87,10 +87,7 @@ fn faults_are_named_with_their_line() {
         ("submit,runtime,cpus\n0,5,1\n1700000000,5,1\n", "log: no job is submitted for over 10 years after time 0"),
         ("; only a comment\n", "log:1: the log has no usable jobs"),
     ];
-    for (text, message) in cases {
-        let error = parse(text).unwrap_err().to_string();
-        assert!(error.starts_with(message), "{error}");
-    }
+    crate::support::assert_refused(parse, &cases);
 }
 
 proptest! {

@@ -65,10 +65,7 @@ fn faults_are_named_with_their_line() {
         (&MICROMOUSE[..50], "m:4: this line has"),
         ("", "m: not a Moving AI map"),
     ];
-    for (text, message) in cases {
-        let error = parse(text).unwrap_err().to_string();
-        assert!(error.starts_with(message), "{error}");
-    }
+    crate::support::assert_refused(parse, &cases);
 }
 
 proptest! {

@@ -155,3 +155,11 @@ pub const LAUNCHER_SETTINGS: [(&str, &str); 8] = [
     ("OMPI_MCA_oob_tcp_if_include", "lo"),
     ("UCX_TLS", "self,sm"),
 ];
+
+/// Checks that `parse` refuses each text with an error that begins as given.
+pub fn assert_refused<T: std::fmt::Debug>(parse: impl Fn(&str) -> dividend::Result<T>, cases: &[(&str, &str)]) {
+    for (text, message) in cases {
+        let error = parse(text).unwrap_err().to_string();
+        assert!(error.starts_with(message), "{error}");
+    }
+}

@@ -1,6 +1,9 @@
 //! Schedulers that need no training. None of them delays a job.
 
-use super::{Choice, Scheduler, Seen, View};
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use super::{Choice, Scheduler, Seen, Usage, View};
 use crate::engine::Rng;
 use crate::env::below;
 
@@ -25,7 +28,7 @@ pub enum Heuristic {
 impl Heuristic {
     /// The rule as a scheduler for one episode.
     pub fn scheduler(self, rng: Rng) -> impl Scheduler {
-        Ruled { rule: self, rng, turn: 0 }
+        Ruled { rule: self, rng, turn: 0, ranking: Ranking::default() }
     }
 }
 
@@ -33,6 +36,40 @@ struct Ruled {
     rule: Heuristic,
     rng: Rng,
     turn: usize,
+    ranking: Ranking,
+}
+
+/// Up to this many resources, looking at all of them is faster than keeping them in order.
+const FEW: usize = 32;
+
+/// The resources by load, which a dispatch changes for the first of them only.
+#[derive(Default)]
+struct Ranking {
+    /// The view's edition, and what is added to each load, at the last choice.
+    basis: Option<(u64, Option<Usage>)>,
+    /// Empty until the second choice on one basis.
+    heap: BinaryHeap<Reverse<(u64, u64, usize)>>,
+}
+
+impl Ranking {
+    #[inline(always)]
+    fn least(&mut self, view: &View, job: Option<Usage>, load: impl Fn(&Seen) -> f64) -> usize {
+        if view.resources.len() <= FEW || self.basis.replace((view.edition, job)) != Some((view.edition, job)) {
+            self.heap.clear();
+            return least(view.present(), load);
+        }
+        // Numbers that are not negative are in the order of their bits.
+        let entry = |(index, seen): (usize, &Seen)| {
+            Reverse((load(seen).max(0.0).abs().to_bits(), seen.per_cpu.to_bits(), index))
+        };
+        if let Some(mut first) = self.heap.peek_mut() {
+            *first = entry((first.0.2, &view.resources[first.0.2]));
+        }
+        if self.heap.is_empty() {
+            self.heap.extend(view.present().map(entry));
+        }
+        self.heap.peek().expect("a resource is present").0.2
+    }
 }
 
 /// A tie goes to the larger resource.
@@ -66,14 +103,39 @@ impl Scheduler for Ruled {
                 self.turn = index + 1;
                 index
             }
-            Heuristic::Llf => least(view.present(), reported),
-            Heuristic::LlfTracked => least(view.present(), |seen| seen.load(seen.tracked)),
-            Heuristic::LlfAhead => least(view.present(), |seen| seen.load(seen.tracked.plus(1.0, view.job))),
+            Heuristic::Llf => self.ranking.least(view, None, reported),
+            Heuristic::LlfTracked => self.ranking.least(view, None, |seen| seen.load(seen.tracked)),
+            Heuristic::LlfAhead => {
+                self.ranking.least(view, Some(view.job), |seen| seen.load(seen.tracked.plus(1.0, view.job)))
+            }
             Heuristic::PowerOfTwo => {
                 let first = self.any(view, None);
                 let pair = [first, self.any(view, Some(first))];
                 least(pair.into_iter().map(|index| (index, &view.resources[index])), reported)
             }
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::stream;
+    use crate::env::jobs::{Event, Resource, Scenario, Span};
+
+    #[test]
+    fn a_kept_ranking_chooses_as_a_fresh_look_does() {
+        let scenario = Scenario::generated(Resource::paper_grid(50, 3600.0, 600.0), 120.0, 0.7).unwrap();
+        for rule in [Heuristic::Llf, Heuristic::LlfTracked, Heuristic::LlfAhead] {
+            let (mut episode, mut kept) =
+                (scenario.episode(Span::Evaluation, &mut stream(1, "", 0)), rule.scheduler(stream(0, "", 0)));
+            for _ in 0..20_000 {
+                if episode.advance(&scenario) == Event::Offer {
+                    let choice = kept.choose(episode.view());
+                    assert_eq!(choice, rule.scheduler(stream(0, "", 0)).choose(episode.view()));
+                    episode.decide(choice);
+                }
+            }
+        }
     }
 }

@@ -2,6 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+/// After this many gaps that are too short, a task goes to the end. Looking on would make planning quadratic.
+const MOST_GAPS: usize = 16;
+
 /// Spans of time, in order, that do not overlap.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Calendar(pub Vec<(f64, f64)>);
@@ -10,9 +13,11 @@ impl Calendar {
     /// The first start from `ready` on at which `seconds` are free, and its place among the spans.
     #[inline]
     pub fn first_gap(&self, ready: f64, seconds: f64) -> (f64, usize) {
-        let (mut start, mut place) = (ready, self.0.partition_point(|&(_, end)| end <= ready));
-        while let Some(&(_, end)) = self.0.get(place).filter(|(next, _)| start + seconds > *next) {
-            (start, place) = (end, place + 1);
+        let (mut start, first) = (ready, self.0.partition_point(|&(_, end)| end <= ready));
+        let mut place = first;
+        while self.0.get(place).is_some_and(|&(next, _)| start + seconds > next) {
+            place = if place < first + MOST_GAPS { place + 1 } else { self.0.len() };
+            start = self.0[place - 1].1;
         }
         (start, place)
     }

@@ -84,7 +84,7 @@ pub(crate) struct Broker {
     rules: BrokerRules,
     orders: BTreeMap<u32, Negotiation>,
     /// The keeper's last word on each provider.
-    standings: Vec<Standing>,
+    standings: BTreeMap<u32, Standing>,
     rng: Rng,
 }
 
@@ -152,7 +152,7 @@ impl Negotiation {
 
 impl Broker {
     pub fn new(rules: BrokerRules, rng: Rng) -> Self {
-        Self { rules, orders: BTreeMap::new(), standings: Vec::new(), rng }
+        Self { rules, orders: BTreeMap::new(), standings: BTreeMap::new(), rng }
     }
 
     /// Takes a user's order. `number` must be new to the whole market.
@@ -213,13 +213,13 @@ impl Broker {
 fn decide(
     order: &mut Negotiation,
     offers: &[(u32, Offer)],
-    standings: &[Standing],
+    standings: &BTreeMap<u32, Standing>,
     rules: &BrokerRules,
     rng: &mut Rng,
     post: &mut Post,
 ) -> Result<(), Reason> {
     let mut tender = order.case.tender(post.now + rules.handover, rules.handover);
-    let standing = |provider: u32| standings.get(provider as usize).copied().unwrap_or(Standing::SPOTLESS);
+    let standing = |provider: u32| standings.get(&provider).copied().unwrap_or(Standing::SPOTLESS);
     let is_usable: Vec<bool> =
         offers.iter().map(|(provider, offer)| tender.consider(offer, standing(*provider))).collect();
     // An order that is under way is finished as well as it can be.
@@ -277,10 +277,7 @@ impl Role for Broker {
             }
             (Content::Refuse(_), Some(Phase::Bidding { awaited, .. })) => *awaited = awaited.saturating_sub(1),
             (Content::Standings(standings), phase) => {
-                for (provider, standing) in standings {
-                    self.standings.resize(self.standings.len().max(provider as usize + 1), Standing::SPOTLESS);
-                    self.standings[provider as usize] = standing;
-                }
+                self.standings.extend(standings);
                 if let Some(Phase::Bidding { awaited, .. }) = phase {
                     *awaited = awaited.saturating_sub(1);
                 }
