@@ -195,7 +195,7 @@ impl Drop for Mpi {
         if std::thread::panicking() {
             self.abort();
         }
-        // MPICH over UCX hangs if one rank finalises while another still needs it for a message.
+        // Finalising may spin, so a rank that is done early waits here.
         wait(self.world.immediate_barrier(), self.stay_awake);
     }
 }

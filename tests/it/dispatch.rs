@@ -1,5 +1,5 @@
 use std::collections::HashMap;
-use std::process::Command;
+use std::process::{Command, ExitStatus};
 
 use crate::support::{Sandbox, finish, json_of, signal, wait_for};
 
@@ -87,7 +87,7 @@ fn failures_are_retried_logged_and_kept_and_decide_the_exit_status() {
 }
 
 /// Sends `signal_name` to a dispatch of jobs that are hard to stop, and waits until none of their processes is left.
-pub fn stop_stubborn_jobs(sandbox: &Sandbox, mut dispatch: Command, signal_name: &str) {
+pub fn stop_stubborn_jobs(sandbox: &Sandbox, mut dispatch: Command, signal_name: &str) -> ExitStatus {
     let sleeper = "sh -c 'echo $$ >> processes; exec sleep 600'";
     sandbox.write(
         "commands",
@@ -99,14 +99,18 @@ pub fn stop_stubborn_jobs(sandbox: &Sandbox, mut dispatch: Command, signal_name:
     signal(signal_name, child.id());
     let status = child.wait().unwrap();
     wait_for("the jobs to end", || !sandbox.text("processes").lines().any(is_alive));
-    assert!(!status.success() && log(sandbox, "out").iter().all(|row| row["outcome"] != "done"));
+    assert!(log(sandbox, "out").iter().all(|row| row["outcome"] != "done"));
+    status
 }
 
 #[test]
 fn no_process_outlives_a_dispatch_that_is_stopped_or_killed() {
     for signal_name in ["INT", "KILL"] {
         let sandbox = Sandbox::new();
-        stop_stubborn_jobs(&sandbox, sandbox.command("dispatch commands --slots 3 --out out"), signal_name);
+        assert!(
+            !stop_stubborn_jobs(&sandbox, sandbox.command("dispatch commands --slots 3 --out out"), signal_name)
+                .success()
+        );
     }
 }
 
