@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use clap::ArgMatches;
-use dividend::engine::{Cluster, under_launcher};
+use dividend::engine::{Cluster, speaks_for_launch};
 use dividend::live::{self, Subject};
 use dividend::run::{self, Config, Driver, ExperimentOptions, Stop, Summary};
 use dividend::{Error, Result};
@@ -24,8 +24,8 @@ const AGENT: &[u8] = b"agent";
 pub fn main() -> ExitCode {
     let cluster = match Cluster::join() {
         Ok(cluster) => cluster,
-        // Every task fails alike, and one message is enough. A quiet task gives the first time to speak.
-        Err(_) if under_launcher().is_some_and(|rank| rank > 0) => {
+        // The launcher ends all tasks when one fails, so a quiet one leaves time for the message.
+        Err(_) if !speaks_for_launch() => {
             std::thread::sleep(std::time::Duration::from_secs(1));
             return ExitCode::from(2);
         }

@@ -22,15 +22,17 @@ pub(super) struct Launch {
 
 impl Launch {
     pub fn detect() -> Option<Self> {
-        // A shell from `srun --pty` has the variables of all the step's tasks, but is alone.
-        if std::env::var_os("SLURM_PTY_PORT").is_some() && std::io::stdin().is_terminal() {
+        let number = |name: &str| std::env::var(name).ok()?.parse().ok();
+        // A command typed in a shell from `srun --pty` has the variables of all the step's tasks, but is alone.
+        let is_the_task = number("SLURM_TASK_PID") == Some(std::process::id() as usize);
+        if std::env::var_os("SLURM_PTY_PORT").is_some() && std::io::stdin().is_terminal() && !is_the_task {
             return None;
         }
-        let number = |name: &str| std::env::var(name).ok()?.parse().ok();
         let sized = LAUNCHERS
             .iter()
             .find_map(|&(tasks, rank)| Some(Self { tasks: Some(number(tasks)?), rank: number(rank).unwrap_or(0) }));
-        sized.or_else(|| Some(Self { tasks: None, rank: number("PMIX_RANK")? }))
+        // PMIx, and Hydra with `-pmi-port`, may give only the rank.
+        sized.or_else(|| Some(Self { tasks: None, rank: number("PMIX_RANK").or(number("PMI_ID"))? }))
     }
 
     /// The fewest tasks that this launch can have.
@@ -42,6 +44,12 @@ impl Launch {
 /// This process's rank as its launcher gives it, or `None` if no MPI launcher started it.
 pub fn under_launcher() -> Option<usize> {
     Launch::detect().map(|launch| launch.rank)
+}
+
+/// Whether this task should report a launch that cannot be joined, so that one message is printed and not one a task.
+/// Where the launcher gives no count, rank 0 cannot tell that it has company, and rank 1 must speak.
+pub fn speaks_for_launch() -> bool {
+    Launch::detect().is_none_or(|launch| launch.rank <= usize::from(launch.tasks.is_none()))
 }
 
 /// The beginnings of the names of launchers' variables.

@@ -19,7 +19,7 @@ mod work;
 
 pub use cluster::Cluster;
 pub(crate) use launcher::leave_launcher;
-pub use launcher::under_launcher;
+pub use launcher::{speaks_for_launch, under_launcher};
 pub use learner::{Learner, Rng, Verdict, stream};
 pub use protocol::{Engine, Team};
 pub use totals::Totals;

@@ -65,6 +65,9 @@ fn a_launcher_that_does_not_match_the_build_is_refused() {
         2,
         message,
     );
+    if !cfg!(feature = "mpi") {
+        assert_fails(Sandbox::new().command("train maze").env("PMI_ID", "1"), 2, message);
+    }
 }
 
 #[test]
