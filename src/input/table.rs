@@ -91,6 +91,11 @@ impl<'a> Table<'a> {
         names.iter().find_map(|name| self.names.iter().position(|column| column == name))
     }
 
+    /// Whether it may be `sacct`'s, where free text can hold separators and line ends.
+    pub fn is_unquoted(&self) -> bool {
+        self.separator == b'|'
+    }
+
     /// An error about the header.
     pub fn fault(&self, cause: impl std::fmt::Display) -> Error {
         Error::at_line(self.path, self.header_line, cause)
@@ -135,16 +140,11 @@ impl<'a> Table<'a> {
 }
 
 impl Row<'_> {
-    /// Whether the row is `sacct`'s, where free text can hold separators and line ends.
-    pub fn is_unquoted(&self) -> bool {
-        self.table.separator == b'|'
-    }
-
     /// Why the row's fields do not line up with the header, if they do not.
     pub fn misfit(&self) -> Option<String> {
         let (found, wanted) = (self.record.len(), self.table.names.len());
         let fits = found >= wanted
-            && self.record.iter().skip(wanted).all(|extra| extra.trim().is_empty() && !self.is_unquoted());
+            && self.record.iter().skip(wanted).all(|extra| extra.trim().is_empty() && !self.table.is_unquoted());
         (!fits).then(|| format!("this row has {found} fields, and the header has {wanted}"))
     }
 

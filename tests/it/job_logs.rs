@@ -9,6 +9,13 @@ const SWF: &str = "; MaxJobs: 9\n\
 const SACCT: &str = "JobID|JobName|Submit|Elapsed|NCPUS|NNodes|ReqMem|Timelimit|State\n\
     7|it's \"x|2024-02-01T00:00:00|00:01:30|2|1|512Mc|10:00|COMPLETED\n\
     8_1|b|2024-02-01T01:00:00|0-02:00:00|8|2|0n|UNLIMITED|CANCELLED by 5\n";
+const ALIGNED: &str = "\
+JobID           JobName              Submit    Elapsed      NCPUS     ReqMem  Timelimit      State 
+------------ ---------- ------------------- ---------- ---------- ---------- ---------- ---------- 
+7            naïve a|b 2024-02-01T00:00:00   00:01:30          2         1G      10:00  COMPLETED 
+7.batch           batch 2024-02-01T00:00:05   00:01:30          2                        COMPLETED 
+8_1          a-long-na+ 2024-02-01T01:00:00   02:00:00          8             UNLIMITED CANCELLED+ 
+";
 const CSV: &str = "submit,runtime,cpus,mem,time_limit\n0,90,2,1,600\n3600,7200,8,,\n";
 
 fn parse(text: &str) -> dividend::Result<Log> {
@@ -29,7 +36,17 @@ fn every_format_and_spelling_gives_the_same_jobs() {
     let forms = [
         SWF,
         SACCT,
+        ALIGNED,
         CSV,
+        &format!("; job, submit time, wait time, run time\n{SWF}"),
+        // A job in parts, without and with a line for the whole.
+        &format!(
+            "{}1 0 9 30 2 -1 -1 2 600 524288 3 1 1 1 1 1 -1 -1\n",
+            SWF.replace(" 90 ", " 60 ").replace("288 1", "288 2")
+        ),
+        &format!(
+            "{SWF}1 0 5 60 2 -1 -1 2 600 524288 2 1 1 1 1 1 -1 -1\n1 0 9 30 2 -1 -1 2 600 524288 3 1 1 1 1 1 -1 -1\n"
+        ),
         &format!("# submit, runtime, cpus\n{CSV}"),
         &SWF.replace(' ', "\t"),
         &SACCT.replace('\n', "|\n"),
@@ -71,6 +88,8 @@ fn faults_are_named_with_their_line() {
         (&SWF.replace(" 90 ", " -1 ").replace("7200", "0"), "log:2: the log has no usable jobs: skipped 2 of 2 rows"),
         (&SACCT.replace("Submit", "Eligible"), "log:1: no column for the submit time"),
         (&SACCT[SACCT.find('7').unwrap()..], "log:1: sacct output needs its header"),
+        (&ALIGNED.replace("7.batch     ", "1234567_100+"), "log:4: sacct has cut JobID short"),
+        ("Submit|Elapsed|NCPUS\n0|01:30|2\n5|01:30|2\n9|02:00|1\n9|02:00|1\n", "log:1: many rows look like steps"),
         ("title\r\n\r\nsubmit,cpus\r\n1,2\r\n", "log:3: no column for the run time"),
         ("submit,runtime,cpus\r\n\r\n1,2,3\r\n\r\n4,soon,6\r\n", "log:5: \"soon\" in column `runtime` is not"),
         ("submit,runtime,cpus\n1,2,5,3\n1,2,3\n", "log:2: this row has 4 fields"),
@@ -95,7 +114,7 @@ proptest! {
 
     #[test]
     fn a_damaged_log_is_refused_or_holds_only_sound_jobs(
-        clean in prop::sample::select(vec![SWF, SACCT, CSV]), at in 0..200usize, length in 0..12usize, new in "[-|,;:.eKMT\"é \r\n0-9]{0,5}",
+        clean in prop::sample::select(vec![SWF, SACCT, ALIGNED, CSV]), at in 0..200usize, length in 0..12usize, new in "[-|,;:.eKMT\"é \r\n0-9]{0,5}",
     ) {
         let text = format!("{}{new}{}", &clean[..at.min(clean.len())], &clean[(at + length).min(clean.len())..]);
         for job in parse(&text).iter().flat_map(Log::jobs) {

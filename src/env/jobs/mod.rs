@@ -1,5 +1,6 @@
 //! Job scheduling on a grid of unequal resources that report their load late and sometimes leave.
 
+mod aligned;
 mod desk;
 mod evaluate;
 mod heuristics;

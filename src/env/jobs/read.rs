@@ -1,7 +1,9 @@
-//! Reads the Standard Workload Format, `sacct --parsable2` output and CSV.
+//! Reads the Standard Workload Format, `sacct`'s output and CSV.
 
+use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 
+use super::aligned::with_bars;
 use super::log::{Entry, Log};
 use crate::input::time::{moment, number, seconds};
 use crate::input::{Row, Table, numbered_lines};
@@ -12,7 +14,7 @@ const KIB_PER_GIB: f64 = 1024.0 * 1024.0;
 
 const SUBMIT: &[&str] = &["submit", "submittime", "submits", "submittimes", "submitted", "arrival", "arrivaltime"];
 const RUN_TIME: &[&str] = &["runtime", "runtimes", "runtimeseconds", "elapsedraw", "elapsed", "duration", "durations"];
-const CPU: &[&str] = &["cpus", "cpu", "ncpus", "alloccpus", "reqcpus", "processors", "procs", "cores"];
+const CPU: &[&str] = &["cpus", "cpu", "ncpus", "alloccpus", "reqcpus", "processors", "procs", "nprocs", "cores"];
 const MEM: &[&str] = &["mem", "memory", "memgb", "memgib", "memorygb"];
 const LIMIT: &[&str] = &["timelimit", "limit"];
 const JOB_ID: &[&str] = &["jobid", "jobidraw"];
@@ -20,13 +22,25 @@ const JOB_ID: &[&str] = &["jobid", "jobidraw"];
 impl Log {
     /// Parses a log in any of the three formats. `path` only names the file in errors.
     pub fn parse(text: &str, path: &Path) -> Result<Self> {
+        let barred = with_bars(text, path)?;
+        let text = barred.as_deref().unwrap_or(text);
         let mut rows = numbered_lines(text).filter(|(_, line)| !is_swf_comment(line));
         let table = Table::find(text, path, &[SUBMIT, RUN_TIME, CPU, JOB_ID].concat());
         let is_numbers = |&(_, line): &(usize, &str)| {
             swf_fields(line).count() >= 5 && swf_fields(line).all(|field| number(field).is_some())
         };
+        // An SWF file's comments may name its columns.
+        let is_header = |table: &Table, record: Option<(usize, &str)>| {
+            let is_swf = record.is_some_and(|(_, record)| record.split_whitespace().count() == SWF_FIELDS);
+            let is_comment = || {
+                numbered_lines(text)
+                    .take(table.header_line)
+                    .any(|(line, text)| line == table.header_line && is_swf_comment(text))
+            };
+            table.column(SUBMIT).or(table.column(RUN_TIME)).is_some() && !(is_swf && is_comment())
+        };
         match (table, rows.clone().take(10).find(is_numbers), rows.next()) {
-            (Some(table), ..) if table.column(SUBMIT).or(table.column(RUN_TIME)).is_some() => read_table(&table, path),
+            (Some(table), record, _) if is_header(&table, record) => read_table(&table, path),
             (_, Some((first_line, _)), _) => read_swf(text, first_line, path),
             (Some(table), ..) => read_table(&table, path),
             (.., Some((line, row))) if row.contains('|') => {
@@ -51,7 +65,7 @@ fn swf_fields(line: &str) -> impl Iterator<Item = &str> {
 }
 
 fn read_swf(text: &str, first_line: usize, path: &Path) -> Result<Log> {
-    let mut log = Log::default();
+    let (mut log, mut listed_whole, mut in_parts) = (Log::default(), Vec::new(), BTreeMap::<_, Vec<_>>::new());
     let mut records =
         numbered_lines(text).filter(|&(line, record)| line >= first_line && !is_swf_comment(record)).peekable();
     while let Some((line, record)) = records.next() {
@@ -75,17 +89,28 @@ fn read_swf(text: &str, first_line: usize, path: &Path) -> Result<Log> {
                 format!("{cut}this record has {count} fields, and SWF has {SWF_FIELDS}"),
             ));
         }
-        let [_, submit, _, run_time, allocated, _, used_kib, requested, limit, requested_kib, status, ..] = fields;
-        if [2.0, 3.0, 4.0].contains(&status) {
-            log.skip(line, "that are parts of a job listed whole");
-            continue;
-        }
+        let [job, submit, _, run_time, allocated, _, used_kib, requested, limit, requested_kib, status, ..] = fields;
         let cpu = if allocated > 0.0 { allocated } else { requested };
         let mem = cpu * if requested_kib > 0.0 { requested_kib } else { used_kib } / KIB_PER_GIB;
-        log.add(
-            line,
-            Entry { submit: Some(submit), seconds: Some(run_time), cpu: Some(cpu), mem: Some(mem), limit: Some(limit) },
-        );
+        let entry =
+            Entry { submit: Some(submit), seconds: Some(run_time), cpu: Some(cpu), mem: Some(mem), limit: Some(limit) };
+        if [2.0, 3.0, 4.0].contains(&status) {
+            in_parts.entry(job as i64).or_default().push((line, entry));
+        } else {
+            listed_whole.push(job as i64);
+            log.add(line, entry);
+        }
+    }
+    let listed_whole: HashSet<i64> = listed_whole.into_iter().filter(|job| in_parts.contains_key(job)).collect();
+    for (job, parts) in in_parts {
+        let seconds = parts.iter().filter_map(|(_, part)| part.seconds).filter(|&seconds| seconds > 0.0).sum();
+        for (place, (line, part)) in parts.into_iter().enumerate() {
+            if place == 0 && !listed_whole.contains(&job) {
+                log.add(line, Entry { seconds: Some(seconds), ..part });
+            } else {
+                log.skip(line, "that are parts of a job counted whole");
+            }
+        }
     }
     log.finish(path, first_line)
 }
@@ -104,6 +129,7 @@ struct Columns {
     limit_minutes: Option<usize>,
     state: Option<usize>,
     job_id: Option<usize>,
+    is_slurm: bool,
 }
 
 impl Columns {
@@ -125,6 +151,7 @@ impl Columns {
             limit_minutes: table.column(&["timelimitraw"]),
             state: table.column(&["state"]),
             job_id: table.column(JOB_ID),
+            is_slurm: table.is_unquoted() || table.column(&["state", "reqmem"]).is_some(),
         };
         let required = [
             (columns.submit.is_some(), "the submit time: add `Submit`"),
@@ -144,10 +171,9 @@ impl Columns {
     fn reason_to_skip(&self, row: &Row) -> Option<&'static str> {
         // A step is `123.batch` or `123.0`. Other logs may well have dots in their ids.
         let is_step = |id: &str| id.starts_with(|first: char| first.is_ascii_digit()) && id.contains('.');
-        let is_slurm = self.state.or(self.slurm_mem).is_some() || row.is_unquoted();
         let is_unfinished =
             |state: &str| ["RUNNING", "PENDING", "SUSPENDED"].iter().any(|other| state.eq_ignore_ascii_case(other));
-        if is_slurm && self.job_id.is_some_and(|column| is_step(row.text(column))) {
+        if self.is_slurm && self.job_id.is_some_and(|column| is_step(row.text(column))) {
             Some("that are job steps")
         } else {
             self.state.is_some_and(|column| is_unfinished(row.text(column))).then_some("that had not finished")
@@ -214,7 +240,7 @@ fn read_rows(
     let mut log = Log::default();
     table.for_each_row(|row| {
         let reason = match row.misfit() {
-            Some(misfit) if !row.is_unquoted() => return Err(row.fault(misfit)),
+            Some(misfit) if !table.is_unquoted() => return Err(row.fault(misfit)),
             Some(_) => Some("with a `|` or a line end inside a field"),
             None => columns.reason_to_skip(row),
         };
@@ -247,6 +273,12 @@ fn read_rows(
         );
         Ok(())
     })?;
+    // A batch script's step follows its job and is as long, and only an id would tell them apart.
+    let echoes = log.jobs.windows(2).filter(|pair| pair[0].seconds == pair[1].seconds).count();
+    let is_sacct = table.is_unquoted() && table.column(&["elapsed", "elapsedraw", "ncpus", "alloccpus"]).is_some();
+    if is_sacct && columns.job_id.is_none() && echoes > 1 && 3 * echoes >= log.jobs.len() {
+        return Err(table.fault("many rows look like steps of the job above them: add `JobID` to sacct's --format"));
+    }
     // A spreadsheet shows the dates from 2000 to 2060 as these numbers of days.
     let is_like_days = log.jobs.iter().all(|job| (36_526.0..58_440.0).contains(&job.submit));
     if is_like_days && log.jobs.iter().any(|job| job.submit.fract() != 0.0) {
