@@ -1,7 +1,7 @@
 use std::collections::HashMap;
 use std::process::{Command, ExitStatus};
 
-use crate::support::{Sandbox, finish, json_of, signal, wait_for};
+use crate::support::{BINARY, Sandbox, assert_fails, finish, json_of, signal, wait_for};
 
 pub fn log(sandbox: &Sandbox, out: &str) -> Vec<HashMap<String, String>> {
     let bytes = std::fs::read(sandbox.path(&format!("{out}/jobs.csv"))).unwrap_or_default();
@@ -84,6 +84,52 @@ fn failures_are_retried_logged_and_kept_and_decide_the_exit_status() {
     sandbox.write("out/jobs.csv", sandbox.text("out/jobs.csv") + "5,3,0,host,1");
     let summary = sandbox.json("dispatch commands --out out --resume");
     assert_eq!((&summary["skipped"], &summary["done"], log(&sandbox, "out").len()), (&2.into(), &3.into(), 12));
+}
+
+#[test]
+fn a_log_that_an_editor_has_saved_loses_no_row() {
+    let sandbox = Sandbox::new();
+    sandbox.write("commands", "echo 1 >> ran\necho \"2, too\" >> ran\n");
+    sandbox.json("dispatch commands --slots 1 --out out");
+    let logged = sandbox.text("out/jobs.csv");
+    sandbox.write("out/grid.toml", "# edited");
+    for saved in [logged.trim_end(), &logged.replace('\n', "\r"), &format!("\u{feff}{}", logged.replace('\n', "\r\n"))]
+    {
+        sandbox.write("out/jobs.csv", saved);
+        assert_eq!(sandbox.json("dispatch commands --out out --resume")["skipped"], 2, "{saved:?}");
+        assert_eq!((log(&sandbox, "out").len(), &*sandbox.text("ran")), (2, "1\n2, too\n"));
+    }
+    sandbox.write("out/jobs.csv", "someone,else's");
+    sandbox.fails("dispatch commands --out out --resume", 2, "jobs.csv:1: not a row of a dispatch's log");
+    assert_eq!([sandbox.text("out/jobs.csv"), sandbox.text("out/grid.toml")], ["someone,else's", "# edited"]);
+}
+
+#[test]
+fn a_retry_waits_for_all_of_the_attempt_that_timed_out_and_none_escapes() {
+    let sandbox = Sandbox::new();
+    sandbox.write("tool", "trap 'sleep 0.3; rm result; exit' TERM; touch result; sleep 600 & wait\n");
+    let first = "test $DIVIDEND_ATTEMPT = 2 ||";
+    let commands = format!(
+        "{first} env -i sh tool; mv result early; touch result\n{first} exec env -i timeout 600 sleep 600\n\
+         {first} {{ trap '' USR1 TERM; kill -USR1 0; sleep 600; }}\n"
+    );
+    sandbox.write("commands", commands);
+    let summary = sandbox.json("dispatch commands --slots 6 --retries 1 --timeout 1s --out out");
+    assert_eq!((&summary["done"], log(&sandbox, "out").len()), (&3.into(), 6));
+    assert!(sandbox.path("result").exists() && !sandbox.path("early").exists());
+}
+
+#[test]
+fn many_slots_get_the_open_files_that_they_need() {
+    let sandbox = Sandbox::new();
+    sandbox.write("commands", "echo >> here; until test $(wc -l < here) = 40; do sleep 0.2; done\n".repeat(40));
+    let limited = |flag: &str| {
+        let mut command = sandbox.program("sh");
+        command.args(["-c", &format!("ulimit {flag} 32; exec \"$0\" dispatch commands --slots 40 --json"), BINARY]);
+        command
+    };
+    assert_fails(&mut limited("-n"), 1, "40 slots need");
+    assert_eq!(json_of(&mut limited("-Sn"))["done"], 40);
 }
 
 /// Sends `signal_name` to a dispatch of jobs that are hard to stop, and waits until none of their processes is left.

@@ -240,6 +240,18 @@ fn jobs_on_every_rank_keep_their_output_and_see_no_launcher() {
 }
 
 #[test]
+fn output_on_other_ranks_arrives_while_the_job_runs_and_after_its_end() {
+    let sandbox = Sandbox::new();
+    let until = |word, job| format!("until grep -q {word} out/output/{job}.out; do sleep 0.01; done");
+    let first = format!("echo early; {}; ({}; echo late) &", until("early", 1), until("next", 2));
+    sandbox.write("commands", format!("{first}\necho next; {}\n", until("late", 1)));
+    std::fs::create_dir_all(sandbox.path("out/drain")).unwrap();
+    sandbox.write("out/drain/0", "");
+    json_of(&mut mpirun(&sandbox, 2, "dispatch commands --slots 1 --out out --json"));
+    assert_eq!(sandbox.text("out/output/1.out"), "early\nlate\n");
+}
+
+#[test]
 fn no_job_outlives_a_launcher_that_is_stopped() {
     let sandbox = Sandbox::new();
     crate::dispatch::stop_stubborn_jobs(&sandbox, mpirun(&sandbox, 3, "dispatch commands --slots 1 --out out"), "TERM");

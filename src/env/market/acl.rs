@@ -87,15 +87,16 @@ fn parts(content: &Content) -> (&'static str, Option<&'static str>, String) {
             ("reject-proposal", net, format!("reason {reason}{going_price}"))
         }
         Content::Signed(signed) => ("inform", net, format!("signed {}", slas(signed))),
-        Content::Start { task } => ("request", net, format!("start :task {task}")),
+        Content::Start { task } => ("request", None, format!("start :task {task}")),
         Content::Cancel { task } => ("cancel", net, format!("cancel :task {task}")),
+        Content::Cancelled { task } => ("inform", net, format!("cancelled :task {task}")),
         Content::Done { task, seconds, quality } => {
             ("inform", net, format!("done :task {task} :seconds {seconds:.3} :quality {quality:.3}"))
         }
         Content::Failure { tasks, reason } => {
             ("failure", net, format!("failed :tasks {} :reason {reason}", set(tasks, u32::to_string)))
         }
-        Content::Pay { task, amount } => ("inform", net, format!("paid :task {task} :amount {amount:.6}")),
+        Content::Pay { task, amount } => ("inform", None, format!("paid :task {task} :amount {amount:.6}")),
         Content::File(filed) => ("inform", None, format!("signed {}", slas(filed))),
         Content::Review { task, review: Review::Delivered { seconds, quality } } => {
             ("inform", None, format!("delivered :task {task} :seconds {seconds:.3} :quality {quality:.3}"))

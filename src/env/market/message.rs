@@ -177,6 +177,9 @@ pub(crate) enum Content {
     Cancel {
         task: u32,
     },
+    Cancelled {
+        task: u32,
+    },
     Done {
         task: u32,
         seconds: f64,

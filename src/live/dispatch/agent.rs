@@ -1,24 +1,26 @@
 //! The resource agents of one rank: they run jobs, and report on them.
 
 use std::ffi::OsString;
-use std::fs::File;
-use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::{Deserialize, Serialize};
 
 use super::journal::output_paths;
 use super::mail::{Letter, Mailbox, News, Order};
 use super::market::Stalls;
 use super::monitor::Monitor;
-use super::slot::{Attempt, Job, Outcome, Slot};
+use super::slot::{Job, Outcome, Slot};
+use super::warden::Warden;
 use crate::engine::Cluster;
 
 /// How often signals and time-outs are looked at.
 const TICK: Duration = Duration::from_millis(25);
-const OUTPUT_CHUNK: u64 = 1 << 20;
+/// Both ends of two pipes for output, and of one by which a failure to start is told.
+const FILES_PER_SLOT: usize = 6;
+const OTHER_FILES: usize = 256;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) struct Capacity {
@@ -56,21 +58,43 @@ struct Agent {
     stalls: Option<Stalls>,
 }
 
-pub(super) struct Agents<'s> {
+/// What the agents of a rank share.
+struct Host<'s> {
     setup: &'s Setup,
-    agents: Vec<Agent>,
     /// Only the master's rank can write there.
     output: Option<PathBuf>,
     monitor: Monitor,
+    /// Why there is none is told at the start.
+    warden: Option<Warden>,
+}
+
+pub(super) struct Agents<'s> {
+    /// Dropped first: its warden ends the guards that the agents wait for.
+    host: Host<'s>,
+    agents: Vec<Agent>,
     last_tick: Instant,
     has_seen_signal: bool,
+}
+
+/// Raises the limit on open files only as far as `slots` need, since jobs inherit it.
+fn allow_files(slots: usize) -> Result<(), String> {
+    let (limit, needed) = (getrlimit(Resource::Nofile), (FILES_PER_SLOT * slots + OTHER_FILES) as u64);
+    // This keeps the monitor from holding files open, and from raising the limit later.
+    sysinfo::set_open_files_limit(0);
+    setrlimit(Resource::Nofile, Rlimit { current: limit.current.map(|current| current.max(needed)), ..limit })
+        .map_err(|_| format!("{slots} slots need {needed} open files: raise `ulimit -Hn`, or give fewer --slots"))
 }
 
 impl<'s> Agents<'s> {
     pub fn new(setup: &'s Setup, cluster: &Cluster, output: Option<PathBuf>, mailbox: &mut Mailbox) -> Self {
         let (mut monitor, mut agents) = (Monitor::default(), Vec::new());
         let of_rank = monitor.memory() / cluster.ranks_on_this_host() as f64;
-        for (number, capacity) in setup.capacities.iter().enumerate().filter(|(_, one)| one.rank == cluster.rank()) {
+        let own = Vec::from_iter(setup.capacities.iter().enumerate().filter(|(_, one)| one.rank == cluster.rank()));
+        let warden = allow_files(own.iter().map(|(_, one)| one.slots).sum())
+            .and_then(|()| Warden::new().map_err(|cause| format!("cannot run /bin/sh: {cause}")))
+            .map_err(|cause| mailbox.tell(own[0].0, News::MustStop(Some(cause))))
+            .ok();
+        for (number, capacity) in own {
             // The master begins once all have said hello, so they register first.
             let stalls = setup.is_market.then(|| Stalls::new(&setup.capacities, number, mailbox));
             let host = sysinfo::System::host_name().unwrap_or_default();
@@ -82,7 +106,12 @@ impl<'s> Agents<'s> {
                 stalls,
             });
         }
-        Self { setup, agents, output, monitor, last_tick: Instant::now(), has_seen_signal: false }
+        Self {
+            host: Host { setup, output, monitor, warden },
+            agents,
+            last_tick: Instant::now(),
+            has_seen_signal: false,
+        }
     }
 
     pub fn are_dismissed(&self) -> bool {
@@ -92,9 +121,7 @@ impl<'s> Agents<'s> {
     /// Waits up to `wait` for a letter. Deals with it if it is for an agent, and returns it if it is for the master.
     pub fn serve(&mut self, mailbox: &mut Mailbox, wait: Duration, interrupt: &AtomicBool) -> Option<(usize, News)> {
         if self.last_tick.elapsed() >= TICK {
-            self.last_tick = Instant::now();
-            let slots = self.agents.iter_mut().flat_map(|agent| agent.slots.iter_mut().flatten());
-            slots.for_each(|slot| slot.enforce(self.setup.timeout));
+            self.watch_slots(mailbox);
             let is_signalled = interrupt.load(Ordering::Relaxed) && !std::mem::replace(&mut self.has_seen_signal, true);
             if is_signalled && self.agents[0].state == State::Working {
                 mailbox.tell(self.agents[0].number, News::MustStop(None));
@@ -104,8 +131,8 @@ impl<'s> Agents<'s> {
             Letter::ToMaster(agent, news) => return Some((agent, news)),
             Letter::ToAgent(number, order) => {
                 let first = self.agents[0].number;
-                let (agent, output) = (&mut self.agents[number - first], self.output.as_deref());
-                if let Err(cause) = agent.obey(order, self.setup, output, &mut self.monitor, mailbox) {
+                let agent = &mut self.agents[number - first];
+                if let Err(cause) = agent.obey(order, &mut self.host, mailbox) {
                     mailbox.tell(number, News::MustStop(Some(cause)));
                 }
                 agent.leave_if_idle(mailbox);
@@ -113,29 +140,53 @@ impl<'s> Agents<'s> {
         }
         None
     }
+
+    fn watch_slots(&mut self, mailbox: &mut Mailbox) {
+        self.last_tick = Instant::now();
+        for agent in &mut self.agents {
+            agent.slots.iter_mut().flatten().for_each(|slot| slot.enforce(self.host.setup.timeout));
+            (0..agent.slots.len()).for_each(|place| agent.tell_if_over(place, mailbox));
+            agent.leave_if_idle(mailbox);
+        }
+        self.sweep();
+    }
+
+    fn sweep(&mut self) {
+        let slots = self.agents.iter_mut().flat_map(|agent| agent.slots.iter_mut().flatten());
+        let groups = Vec::from_iter(slots.filter_map(Slot::group_to_sweep));
+        // If no sweep can start, a slot's last resort ends its group.
+        self.host.warden.iter_mut().for_each(|warden| drop(warden.sweep(&groups)));
+    }
+}
+
+impl Drop for Agents<'_> {
+    fn drop(&mut self) {
+        self.sweep();
+    }
 }
 
 impl Agent {
     fn is_busy(&self, slot: usize) -> bool {
-        self.slots[slot].as_ref().is_some_and(|slot| slot.running.is_some())
+        self.slots[slot].as_ref().is_some_and(Slot::is_busy)
     }
 
-    fn obey(
-        &mut self,
-        order: Order,
-        setup: &Setup,
-        output: Option<&Path>,
-        monitor: &mut Monitor,
-        mailbox: &mut Mailbox,
-    ) -> Result<(), String> {
+    fn obey(&mut self, order: Order, host: &mut Host, mailbox: &mut Mailbox) -> Result<(), String> {
         let mut next = None;
         match (order, &mut self.stalls) {
             (Order::Dismiss, _) => self.state = State::Dismissed,
-            (Order::Ended(slot, attempt), _) => self.finish(slot, attempt, mailbox)?,
+            (Order::Ended(place, attempt), _) => {
+                let failure = attempt.as_ref().err().cloned();
+                self.slots[place].as_mut().expect("a slot has told of it").note_end(attempt.ok());
+                self.tell_if_over(place, mailbox);
+                return failure.map_or(Ok(()), Err);
+            }
+            (Order::Output(job, stream, bytes), _) if matches!(self.state, State::Working | State::Stopping) => {
+                mailbox.tell(self.number, News::Output(job, stream, bytes));
+            }
             _ if self.state != State::Working => {}
             (Order::Run(job), _) => next = (0..self.slots.len()).find(|&slot| !self.is_busy(slot)).zip(Some(job)),
             (Order::Report, _) => {
-                let usage = monitor.usage(self.slots.iter().flatten().filter_map(Slot::process));
+                let usage = host.monitor.usage(self.slots.iter().flatten().filter_map(Slot::process));
                 mailbox.tell(self.number, News::Report(usage));
             }
             (Order::Stop, _) => {
@@ -145,67 +196,36 @@ impl Agent {
             (Order::Brief(job), Some(stalls)) => stalls.brief = Some(job),
             (Order::Drain(is_drained), Some(stalls)) => stalls.set_drained(is_drained),
             (Order::Market(message), Some(stalls)) => next = stalls.receive(message, mailbox),
-            (_, None) => {}
+            (Order::Output(..), _) | (_, None) => {}
         }
         let Some((slot, job)) = next else { return Ok(()) };
         let line = job.line;
-        self.start(slot, job, setup, output, mailbox).map_err(|cause| format!("cannot start job {line}: {cause}"))
+        self.start(slot, job, host, mailbox).map_err(|cause| format!("cannot start job {line}: {cause}"))
     }
 
-    fn start(
-        &mut self,
-        place: usize,
-        job: Job,
-        setup: &Setup,
-        output: Option<&Path>,
-        mailbox: &Mailbox,
-    ) -> std::io::Result<()> {
+    fn start(&mut self, place: usize, job: Job, host: &Host, mailbox: &Mailbox) -> std::io::Result<()> {
         let slot = match &mut self.slots[place] {
             Some(slot) => slot,
             none => {
                 let (agent, sender) = (self.number, mailbox.for_slots());
-                none.insert(Slot::new(setup, agent, move |attempt| {
-                    drop(sender.send(Letter::ToAgent(agent, Order::Ended(place, attempt))))
-                })?)
+                let tell = move |order| drop(sender.send(Letter::ToAgent(agent, order)));
+                none.insert(Slot::new(host.setup, (agent, place), tell)?)
             }
         };
-        if let Some([out, err]) = output.map(|folder| output_paths(folder, job.line)) {
-            return slot.start(job, None, Box::new(|| Ok([File::create(out)?, File::create(err)?])));
-        }
-        let spool = [tempfile::tempfile()?, tempfile::tempfile()?];
-        let files = [spool[0].try_clone()?, spool[1].try_clone()?];
-        slot.start(job, Some(spool), Box::new(|| Ok(files)))
+        let files = host.output.as_ref().map(|folder| output_paths(folder, job.line));
+        slot.start(job, files, host.warden.as_ref().expect("without one, the master sends no job"))
     }
 
-    fn finish(
-        &mut self,
-        slot: usize,
-        mut attempt: Result<Attempt, String>,
-        mailbox: &mut Mailbox,
-    ) -> Result<(), String> {
-        let running = self.slots[slot].as_mut().and_then(|slot| slot.finish(attempt.as_mut().ok()));
-        let (attempt, running) = (attempt?, running.expect("only a slot with a job tells of its end"));
-        for (stream, file) in running.spool.into_iter().flatten().enumerate() {
-            let mut send = || -> std::io::Result<()> {
-                // A process that the job left in the background may still write, at the file's own offset.
-                let length = file.metadata()?.len();
-                for start in (0..length).step_by(OUTPUT_CHUNK as usize) {
-                    let mut chunk = vec![0; OUTPUT_CHUNK.min(length - start) as usize];
-                    file.read_exact_at(&mut chunk, start)?;
-                    mailbox.tell(self.number, News::Output(running.line, stream, chunk));
-                }
-                Ok(())
-            };
-            send().map_err(|cause| format!("cannot read the output of job {}: {cause}", running.line))?;
+    fn tell_if_over(&mut self, place: usize, mailbox: &mut Mailbox) {
+        if let Some(attempt) = self.slots[place].as_mut().and_then(Slot::take_attempt) {
+            self.stalls.iter_mut().for_each(|stalls| stalls.finish(place, mailbox));
+            mailbox.tell(self.number, News::Ended(attempt));
         }
-        self.stalls.iter_mut().for_each(|stalls| stalls.finish(slot, mailbox));
-        mailbox.tell(self.number, News::Ended(attempt));
-        Ok(())
     }
 
     fn leave_if_idle(&mut self, mailbox: &mut Mailbox) {
         if self.state == State::Stopping && !(0..self.slots.len()).any(|slot| self.is_busy(slot)) {
-            (self.state, self.slots) = (State::Stopped, Vec::new());
+            self.state = State::Stopped;
             mailbox.tell(self.number, News::Stopped);
         }
     }

@@ -4,6 +4,8 @@ use std::fs::{self, File, OpenOptions};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
+use csv::ByteRecord;
+
 use super::Options;
 use super::commands::Command;
 use super::monitor::GIB;
@@ -18,8 +20,8 @@ const GRID: &str = "grid.toml";
 const OUTPUT: &str = "output";
 pub(super) const LEARNED: &str = "learned";
 const DRAIN: &str = "drain";
-const COLUMNS: [&str; 11] =
-    ["job", "attempt", "agent", "host", "submit", "start", "runtime", "cpus", "mem", "outcome", "status"];
+const HEADER: &str = "job,attempt,agent,host,submit,start,runtime,cpus,mem,outcome,status,command";
+const COLUMNS: usize = 12;
 /// A job that only sleeps still counts as a job when its log is trained on.
 const LEAST_CPUS: f64 = 0.01;
 
@@ -35,7 +37,9 @@ fn of_attempt(latest: &Path, attempt: u32) -> PathBuf {
 
 pub(super) struct Journal {
     pub folder: Folder,
-    log: csv::Writer<File>,
+    log: File,
+    /// The bytes of its whole rows.
+    length: u64,
 }
 
 impl Journal {
@@ -53,23 +57,23 @@ impl Journal {
         let path = folder.path().join(LOG);
         let cannot_write = |cause| Error::cannot_write(&path, cause);
         let file = OpenOptions::new().create(true).append(true).open(&path).map_err(cannot_write)?;
-        let mut logged = fs::read(&path).map_err(cannot_write)?;
-        // A row that a crash cut short was never logged.
-        logged.truncate(logged.iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1));
-        recall(&logged, &path, commands, &options.commands)?;
-        file.set_len(logged.len() as u64).map_err(cannot_write)?;
+        let logged = fs::read(&path).map_err(cannot_write)?;
+        let (length, unfinished) = recall(&logged, &path, commands, &options.commands)?;
+        file.set_len(length).map_err(cannot_write)?;
         for name in [OUTPUT, DRAIN] {
             fs::create_dir_all(folder.path().join(name)).map_err(|cause| Error::cannot_write(folder.path(), cause))?;
         }
-        let mut journal = Self { folder, log: csv::Writer::from_writer(file) };
+        let mut journal = Self { folder, log: file, length };
+        match unfinished {
+            Some(row) => journal.append(&row)?,
+            None if length == 0 => journal.append(HEADER.split(','))?,
+            None => {}
+        }
         // An attempt that a crash kept from the log has left its output.
         for command in commands.iter_mut().filter(|command| options.resumes && !command.is_done) {
             let [latest, _] = output_paths(&journal.output_folder(), command.line);
             let earlier = (1..).take_while(|&attempt| of_attempt(&latest, attempt).exists()).count();
             command.attempts = command.attempts.max(earlier as u32 + u32::from(latest.exists()));
-        }
-        if logged.is_empty() {
-            journal.append(COLUMNS.into_iter().chain(["command"]))?;
         }
         Ok(journal)
     }
@@ -78,9 +82,14 @@ impl Journal {
         self.folder.path().join(OUTPUT)
     }
 
+    /// Adds a whole row or nothing, so that later rows can follow a full disk.
     fn append(&mut self, row: impl IntoIterator<Item: AsRef<[u8]>>) -> Result<()> {
-        let written = self.log.write_record(row).and_then(|()| Ok(self.log.flush()?));
-        written.map_err(|cause| Error::cannot_write(&self.folder.path().join(LOG), cause))
+        let mut bytes = Vec::new();
+        csv::Writer::from_writer(&mut bytes).write_record(row).expect("memory takes any row");
+        self.log.write_all(&bytes).map(|()| self.length += bytes.len() as u64).map_err(|cause| {
+            let _ = self.log.set_len(self.length);
+            Error::cannot_write(&self.folder.path().join(LOG), cause)
+        })
     }
 
     /// Times are seconds since 1970.
@@ -135,8 +144,12 @@ impl Journal {
         entries.map(|entry| entry.file_name().display().to_string()).collect()
     }
 
-    /// A config for `train jobs`, with this log and agents of these processors and GiB.
+    /// A config for `train jobs`, with this log and agents of these processors and GiB. One that is there
+    /// may have been edited, and stays.
     pub fn describe_grid(&self, options: &Options, sizes: impl Iterator<Item = (f64, f64)>) -> Result<()> {
+        if self.folder.path().join(GRID).exists() {
+            return Ok(());
+        }
         let period = humantime::format_duration(options.report_every);
         let head = format!("problem = \"jobs\"\ntrace = \"{LOG}\"\nreport-every = \"{period}\"\ndowntime = 0\n");
         let resources = sizes.map(|(cpu, mem)| format!("\n[[resource]]\ncpu = {cpu:.3}\nmem = {mem:.3}\n"));
@@ -149,32 +162,42 @@ impl Journal {
     }
 }
 
-fn recall(logged: &[u8], log: &Path, commands: &mut [Command], file: &Path) -> Result<()> {
-    let mut reader = csv::Reader::from_reader(logged);
-    let damaged =
-        |line: u64| Error::at_line(log, line as usize, "not a row of a dispatch's log, so it cannot be resumed");
-    if !logged.is_empty()
-        && !reader.headers().is_ok_and(|header| header.iter().eq(COLUMNS.into_iter().chain(["command"])))
-    {
+/// Marks what the log knows of the commands. Returns the length of its whole rows, and a last one that
+/// lacks only its line end. A row that a crash cut shorter was never logged.
+fn recall(logged: &[u8], log: &Path, commands: &mut [Command], file: &Path) -> Result<(u64, Option<ByteRecord>)> {
+    if HEADER.as_bytes().starts_with(logged) {
+        return Ok((0, None));
+    }
+    let mut reader = csv::ReaderBuilder::new().flexible(true).from_reader(logged);
+    let damaged = |line| Error::at_line(log, line, "not a row of a dispatch's log, so it cannot be resumed");
+    if !reader.headers().is_ok_and(|header| header.iter().eq(HEADER.split(','))) {
         return Err(damaged(1));
     }
-    for row in reader.records() {
-        let row = row.map_err(|cause| damaged(cause.position().map_or(1, csv::Position::line)))?;
-        let numbers = row[0].parse::<usize>().ok().zip(row[1].parse::<u16>().ok());
-        let (line, attempt) = numbers.ok_or_else(|| damaged(row.position().map_or(1, csv::Position::line)))?;
-        let command =
-            commands.binary_search_by_key(&line, |command| command.line).ok().map(|place| &mut commands[place]);
-        let is_done = row[9] == Outcome::Done.to_string();
-        if is_done && command.as_ref().is_none_or(|command| as_text(&command.text) != row[11]) {
-            let cause = format!(
-                "this line was {:.60?} when it was done; restore it, and add new commands at the end",
-                &row[11]
-            );
+    let mut row = ByteRecord::new();
+    while reader.read_byte_record(&mut row).map_err(|cause| Error::in_file(log, cause))? {
+        let place = row.position().expect("it was read").clone();
+        let is_unfinished =
+            reader.position().byte() == logged.len() as u64 && !matches!(logged.last(), Some(b'\n' | b'\r'));
+        let field = |column: usize| String::from_utf8_lossy(row.get(column).unwrap_or_default());
+        let numbers = field(0).parse::<usize>().ok().zip(field(1).parse::<u16>().ok()).filter(|_| row.len() == COLUMNS);
+        let index = numbers.and_then(|(line, _)| commands.binary_search_by_key(&line, |command| command.line).ok());
+        let (is_done, text) = (field(9) == Outcome::Done.to_string(), field(11));
+        let is_same = index.is_some_and(|index| as_text(&commands[index].text) == text);
+        if is_unfinished && !is_same {
+            return Ok((place.byte(), None));
+        }
+        let (line, attempt) = numbers.ok_or_else(|| damaged(place.line() as usize))?;
+        if is_done && !is_same {
+            let cause =
+                format!("this line was {text:.60?} when it was done; restore it, and add new commands at the end");
             return Err(Error::at_line(file, line, cause));
         }
-        if let Some(command) = command {
+        if let Some(command) = index.map(|index| &mut commands[index]) {
             (command.attempts, command.is_done) = (command.attempts.max(attempt.into()), command.is_done || is_done);
         }
+        if is_unfinished {
+            return Ok((place.byte(), Some(row)));
+        }
     }
-    Ok(())
+    Ok((logged.len() as u64, None))
 }

@@ -1,7 +1,7 @@
 //! What the master and the agents tell each other, on one rank or between two.
 
 use std::collections::VecDeque;
-use std::sync::mpsc::{Receiver, Sender, channel};
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
@@ -9,11 +9,14 @@ use serde::{Deserialize, Serialize};
 use super::agent::Setup;
 use super::slot::{Attempt, Job};
 use crate::engine::Cluster;
+use crate::engine::wire::packed;
 use crate::env::jobs::Usage;
 use crate::env::market::message::Message;
 
 /// MPI cannot wake a rank, so one that waits looks for letters at this pace, and slower the longer it has waited.
 const POLLS: std::ops::Range<Duration> = Duration::from_micros(20)..Duration::from_millis(10);
+/// With this many letters unread, a job waits to write more.
+const FROM_SLOTS: usize = 64;
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Order {
@@ -26,7 +29,8 @@ pub(super) enum Order {
     Stop,
     /// No letter follows this one.
     Dismiss,
-    /// From one of the agent's own slots.
+    /// From one of the agent's own slots, as is the next.
+    Output(usize, usize, Vec<u8>),
     Ended(usize, Result<Attempt, String>),
 }
 
@@ -34,14 +38,14 @@ pub(super) enum Order {
 pub(super) enum News {
     /// The agent's host, and its GiB of memory.
     Hello(String, f64),
-    /// More of a job's standard output (0) or error (1).
-    Output(usize, usize, Vec<u8>),
+    /// The job with this index has written more to standard output (0) or error (1).
+    Output(usize, usize, #[serde(with = "packed")] Vec<u8>),
     Ended(Attempt),
     Report(Usage),
     Market(Message),
     /// The agent got a signal, or with a cause, cannot run jobs.
     MustStop(Option<String>),
-    /// It has no process left, and sends nothing more.
+    /// Its jobs have ended, and it sends nothing more.
     Stopped,
 }
 
@@ -56,17 +60,26 @@ pub(super) struct Mailbox<'c> {
     cluster: &'c Cluster,
     ranks: Vec<usize>,
     local: VecDeque<Letter>,
-    from_slots: (Sender<Letter>, Receiver<Letter>),
+    from_slots: (SyncSender<Letter>, Receiver<Letter>),
+    /// Other ranks and the slots take turns to come first, since the output of either can be endless.
+    is_remote_first: bool,
     last_letter: Instant,
 }
 
 impl<'c> Mailbox<'c> {
     pub fn new(cluster: &'c Cluster, setup: &Setup) -> Self {
         let ranks = setup.capacities.iter().map(|capacity| capacity.rank).collect();
-        Self { cluster, ranks, local: VecDeque::new(), from_slots: channel(), last_letter: Instant::now() }
+        Self {
+            cluster,
+            ranks,
+            local: VecDeque::new(),
+            from_slots: sync_channel(FROM_SLOTS),
+            is_remote_first: false,
+            last_letter: Instant::now(),
+        }
     }
 
-    pub fn for_slots(&self) -> Sender<Letter> {
+    pub fn for_slots(&self) -> SyncSender<Letter> {
         self.from_slots.0.clone()
     }
 
@@ -92,7 +105,10 @@ impl<'c> Mailbox<'c> {
         let poll = (self.last_letter.elapsed() / 8).clamp(POLLS.start, POLLS.end);
         let wait = if self.cluster.ranks() > 1 { wait.min(poll) } else { wait };
         // Local letters come last, since they can beget each other without end while these wait.
-        let letter = self.from_slots.1.try_recv().ok().or_else(remote).or_else(|| self.local.pop_front());
+        self.is_remote_first ^= true;
+        let own = || self.from_slots.1.try_recv().ok();
+        let letter = if self.is_remote_first { remote().or_else(own) } else { own().or_else(remote) };
+        let letter = letter.or_else(|| self.local.pop_front());
         letter.or_else(|| self.from_slots.1.recv_timeout(wait).ok()).inspect(|_| self.last_letter = Instant::now())
     }
 }

@@ -24,6 +24,8 @@ const BID_SECONDS: f64 = 5.0;
 pub(super) struct Stalls {
     agent: usize,
     first: u32,
+    cpus: f64,
+    running: u32,
     stalls: Vec<Agent<ResourceAgent>>,
     clock: Instant,
     pub brief: Option<Job>,
@@ -37,8 +39,7 @@ impl Stalls {
             let listing = Listing {
                 number: first + place,
                 types: ANY_TYPE,
-                // Until it has experience: slots beyond the processors share them.
-                pace: (f64::from(place + 1) / cpus).max(1.0),
+                pace: 1.0,
                 price: 1.0,
                 quality: 1.0,
                 reliability: 1.0,
@@ -49,8 +50,15 @@ impl Stalls {
             };
             Agent::new(Address::Resource(listing.number), ResourceAgent::new(listing, Pricing::SupplyDemand), None)
         };
-        let mut stalls =
-            Self { agent, first, stalls: (0..slots as u32).map(stall).collect(), clock: Instant::now(), brief: None };
+        let mut stalls = Self {
+            agent,
+            first,
+            cpus,
+            running: 0,
+            stalls: (0..slots as u32).map(stall).collect(),
+            clock: Instant::now(),
+            brief: None,
+        };
         for slot in 0..slots {
             stalls.drive(slot, mailbox, |stall, now, effects| {
                 stall.act(now, effects, |role, post| role.register(0, post))
@@ -75,15 +83,20 @@ impl Stalls {
                 Effect::Wake { .. } | Effect::Report(..) => {}
             }
         }
+        self.running += u32::from(started.is_some());
         started
     }
 
     pub fn receive(&mut self, message: Message, mailbox: &mut Mailbox) -> Option<(usize, Job)> {
         let Address::Resource(number) = message.to else { return None };
-        self.drive((number - self.first) as usize, mailbox, |stall, now, effects| stall.receive(now, message, effects))
+        let slot = (number - self.first) as usize;
+        // The slots share the processors. Commands take unlike times, so experience would say less.
+        self.stalls[slot].role.expect_pace((f64::from(self.running + 1) / self.cpus).max(1.0));
+        self.drive(slot, mailbox, |stall, now, effects| stall.receive(now, message, effects))
     }
 
     pub fn finish(&mut self, slot: usize, mailbox: &mut Mailbox) {
+        self.running -= 1;
         self.drive(slot, mailbox, |stall, now, effects| stall.act(now, effects, |role, post| role.finish(1.0, post)));
     }
 

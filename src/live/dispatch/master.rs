@@ -27,8 +27,6 @@ struct Known {
     running: usize,
     is_drained: bool,
     has_stopped: bool,
-    /// Whether output of the job whose end it is about to tell could not be kept.
-    has_lost_output: bool,
     /// The jobs sent since its report was asked for, each with what it was counted as.
     unreported: Vec<(usize, Usage)>,
 }
@@ -38,6 +36,7 @@ struct Known {
 struct Course {
     submitted: f64,
     failures: u32,
+    has_lost_output: bool,
 }
 
 pub(super) struct Master<'a> {
@@ -113,7 +112,7 @@ impl<'a> Master<'a> {
         mut observe: impl FnMut(Event),
     ) -> Result<Summary> {
         let (slots, Summary { jobs, skipped, .. }) = (self.setup.capacities.iter().map(|one| one.slots), &self.summary);
-        let (count, policy) = (self.known.len(), &self.options.policy);
+        let (count, policy) = (self.known.len(), self.options.policy_in_force());
         let opening = format!(
             "jobs to run: {}, agents: {count}, slots: {}, policy: {policy}",
             jobs - skipped,
@@ -170,13 +169,13 @@ impl<'a> Master<'a> {
                 self.known[agent].host = Some(host);
                 self.view.resources[agent] = Seen::new(self.setup.capacities[agent].cpus, memory);
             }
-            (News::Output(line, stream, bytes), _) => {
+            (News::Output(index, stream, bytes), _) => {
                 self.journal
-                    .add_output(line, stream, &bytes)
-                    .inspect_err(|_| self.known[agent].has_lost_output = true)?;
+                    .add_output(self.commands[index].line, stream, &bytes)
+                    .inspect_err(|_| self.courses[index].has_lost_output = true)?;
             }
             (News::Ended(mut attempt), _) => {
-                if std::mem::take(&mut self.known[agent].has_lost_output) {
+                if self.courses[attempt.index].has_lost_output {
                     attempt.outcome = Outcome::Stopped;
                 }
                 self.end(agent, &attempt, observe)?;

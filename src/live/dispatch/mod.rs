@@ -10,8 +10,10 @@ mod market;
 mod master;
 mod monitor;
 mod placer;
+mod relay;
 mod slot;
 mod summary;
+mod warden;
 
 use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
@@ -57,7 +59,7 @@ pub struct Options {
     pub every: Duration,
     /// The time between load reports.
     pub report_every: Duration,
-    /// The program that gets `-c` and a command.
+    /// The program that gets `-c`, `--` and a command.
     pub shell: PathBuf,
     /// Seeds the heuristics that choose at random.
     pub seed: u64,
@@ -82,6 +84,13 @@ impl Options {
             shell: "/bin/sh".into(),
             seed: 0,
         }
+    }
+
+    /// A policy that learns is resumed with what it has learned.
+    fn policy_in_force(&self) -> String {
+        let learned = self.out.as_ref().filter(|_| self.learns && self.resumes).map(|out| out.join(journal::LEARNED));
+        let learned = learned.filter(|run| run.join(crate::run::POLICY).exists());
+        learned.map_or(self.policy.clone(), |run| run.display().to_string())
     }
 
     fn capacities(&self, cluster: &Cluster) -> Result<Vec<Capacity>> {

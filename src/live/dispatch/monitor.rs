@@ -28,10 +28,10 @@ impl Monitor {
     }
 
     fn look(&mut self) {
-        let milliseconds =
-            self.looked.replace(Instant::now()).map_or(f64::INFINITY, |last| 1e3 * last.elapsed().as_secs_f64());
         let wanted = ProcessRefreshKind::nothing().with_cpu().with_memory().without_tasks();
         self.system.refresh_processes_specifics(ProcessesToUpdate::All, true, wanted);
+        let milliseconds =
+            self.looked.replace(Instant::now()).map_or(f64::INFINITY, |last| 1e3 * last.elapsed().as_secs_f64());
         let cpu = |(id, process): (&Pid, &Process)| {
             let (now, before) = (process.accumulated_cpu_time(), self.cpu.get(id).map_or(0, |&(before, _)| before));
             (*id, (now, now.saturating_sub(before) as f64 / milliseconds))

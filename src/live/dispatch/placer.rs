@@ -2,7 +2,6 @@
 
 use super::Options;
 use super::agent::Capacity;
-use super::journal::LEARNED;
 use super::market::Exchange;
 use crate::engine::stream;
 use crate::env::jobs::Scheduler;
@@ -21,10 +20,7 @@ pub(super) enum Placer {
 
 impl Placer {
     pub fn new(options: &Options, capacities: &[Capacity]) -> Result<Self> {
-        let learned = options.out.as_ref().map(|out| out.join(LEARNED)).filter(|run| run.join(run::POLICY).exists());
-        let policy = learned
-            .filter(|_| options.learns && options.resumes)
-            .map_or(options.policy.clone(), |run| run.display().to_string());
+        let policy = options.policy_in_force();
         let is_market = policy.eq_ignore_ascii_case(MARKET);
         let chosen = (!is_market).then(|| Chosen::find(Config::new("jobs")?.kind(), &policy, &[MARKET]));
         match (chosen.transpose()?, options.learns) {

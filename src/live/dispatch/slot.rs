@@ -2,17 +2,24 @@
 
 use std::fs::File;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Child, ChildStdin, Command, Stdio};
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::mpsc::{Sender, channel};
 use std::time::{Duration, Instant};
 
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use serde::{Deserialize, Serialize};
-use wait4::Wait4;
 
 use super::agent::Setup;
+use super::mail::Order;
+use super::relay;
+use super::warden::{Guard, Warden};
 use crate::engine::leave_launcher;
+
+/// A sweep kills after two seconds. A job that still runs after this has escaped it.
+const LAST_RESORT: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Job {
@@ -46,89 +53,71 @@ pub(super) struct Attempt {
     pub peak_bytes: u64,
 }
 
-/// The leader of a process group: see `guard.sh`.
-struct Guard {
-    process: Child,
-    /// Closing it ends the group. A job that is being started holds it open, so as not to be missed.
-    input: Option<Arc<ChildStdin>>,
-}
-
-impl Guard {
-    fn start() -> std::io::Result<Self> {
-        let mut command = Command::new("/bin/sh");
-        command
-            .args(["-c", include_str!("guard.sh")])
-            .stdin(Stdio::piped())
-            .stdout(Stdio::null())
-            .stderr(Stdio::null());
-        let mut process = leave_launcher(&mut command).process_group(0).spawn()?;
-        Ok(Self { input: process.stdin.take().map(Arc::new), process })
-    }
-}
-
-impl Drop for Guard {
-    fn drop(&mut self) {
-        self.input = None;
-        let _ = self.process.wait();
-    }
-}
-
-pub(super) struct Running {
-    pub line: usize,
-    /// Where its output waits, on a rank that cannot write to the master's folder.
-    pub spool: Option<[File; 2]>,
+struct Running {
     started: Instant,
     /// The outcome that it is being stopped with, and after how long.
     stopping: Option<(Outcome, Duration)>,
+    /// Once its shell has ended.
+    attempt: Option<Attempt>,
 }
-
-type Opener = Box<dyn FnOnce() -> std::io::Result<[File; 2]> + Send>;
 
 struct Launch {
     job: Job,
-    open: Opener,
+    files: Option<[PathBuf; 2]>,
     started: Instant,
     group: u32,
-    held: Option<Arc<ChildStdin>>,
+    mark: String,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Group {
+    InService,
+    /// With the outcome of a job that this cuts short.
+    Condemned(Outcome),
+    BeingSwept,
 }
 
 pub(super) struct Slot {
     jobs: Sender<Launch>,
     process: Arc<AtomicU32>,
-    /// The one in service is the last. Any others are still ending their groups.
-    guards: Vec<Guard>,
-    pub running: Option<Running>,
+    guard: Option<Guard>,
+    group: Group,
+    running: Option<Running>,
 }
 
 impl Slot {
-    /// The slot's thread calls `ended` after each job.
+    /// The slot's thread tells of each job's end, and before that of any output that has no file.
     pub fn new(
         setup: &Setup,
-        agent: usize,
-        ended: impl Fn(Result<Attempt, String>) + Send + 'static,
+        (agent, place): (usize, usize),
+        tell: impl Fn(Order) + Clone + Send + 'static,
     ) -> std::io::Result<Self> {
         let ((jobs, inbox), process) = (channel::<Launch>(), Arc::new(AtomicU32::new(0)));
         let (shell, folder, running) = (setup.shell.clone(), setup.folder.clone(), Arc::clone(&process));
-        let run = move |Launch { job, open, started, group, held }| {
-            let [out, err] = open().map_err(|cause| format!("cannot keep the output of job {}: {cause}", job.line))?;
+        let tell_output = tell.clone();
+        let run = move |Launch { job, files, started, group, mark }| {
+            let open = |stream: usize| {
+                let file =
+                    files.as_ref().map_or(Ok(Stdio::piped()), |paths| File::create(&paths[stream]).map(Stdio::from));
+                file.map_err(|cause| format!("cannot keep the output of job {}: {cause}", job.line))
+            };
+            let (out, err) = (open(0)?, open(1)?);
             let mut command = Command::new(&shell);
             leave_launcher(&mut command)
                 .args(["-c", "--", &job.command])
                 .current_dir(&folder)
                 .process_group(group as i32);
-            let numbers = [
-                ("DIVIDEND_JOB", job.line),
-                ("DIVIDEND_AGENT", agent),
-                ("DIVIDEND_GUARD", group as usize),
-                ("DIVIDEND_ATTEMPT", job.attempt as usize),
-            ];
-            command.envs(numbers.map(|(name, number)| (name, number.to_string())));
+            let numbers =
+                [("DIVIDEND_JOB", job.line), ("DIVIDEND_AGENT", agent), ("DIVIDEND_ATTEMPT", job.attempt as usize)];
+            command.envs(numbers.map(|(name, number)| (name, number.to_string()))).env("DIVIDEND_GUARD", mark);
             let cannot_run = |cause| format!("cannot run {} in {}: {cause}", shell.display(), folder.display());
             let (began, child) = (Instant::now(), command.stdin(Stdio::null()).stdout(out).stderr(err).spawn());
             let child = child.map_err(cannot_run)?;
-            drop((command, held));
+            drop(command);
             running.store(child.id(), Ordering::Relaxed);
-            let used = child.wait4().map_err(cannot_run)?;
+            let tell = tell_output.clone();
+            let used = relay::wait(child, move |stream, bytes| tell(Order::Output(job.index, stream, bytes)));
+            let used = used.map_err(cannot_run)?;
             running.store(0, Ordering::Relaxed);
             Ok(Attempt {
                 index: job.index,
@@ -140,8 +129,13 @@ impl Slot {
                 peak_bytes: used.rusage.maxrss,
             })
         };
-        std::thread::Builder::new().spawn(move || inbox.into_iter().map(run).for_each(ended))?;
-        Ok(Self { jobs, process, guards: Vec::new(), running: None })
+        let serve = move || inbox.into_iter().for_each(|launch| tell(Order::Ended(place, run(launch))));
+        std::thread::Builder::new().spawn(serve)?;
+        Ok(Self { jobs, process, guard: None, group: Group::InService, running: None })
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.running.is_some()
     }
 
     /// The running job's shell.
@@ -149,40 +143,72 @@ impl Slot {
         Some(self.process.load(Ordering::Relaxed)).filter(|&id| id != 0)
     }
 
-    /// `open` gives the files for standard output and error.
-    pub fn start(&mut self, job: Job, spool: Option<[File; 2]>, open: Opener) -> std::io::Result<()> {
-        self.guards.retain_mut(|guard| matches!(guard.process.try_wait(), Ok(None)));
-        if self.guards.last().is_none_or(|guard| guard.input.is_none()) {
-            self.guards.push(Guard::start()?);
-        }
-        let guard = &self.guards[self.guards.len() - 1];
+    fn forget_dead_guard(&mut self) {
+        self.guard.take_if(|guard| !matches!(guard.process.try_wait(), Ok(None)));
+    }
+
+    /// `files` are for standard output and error.
+    pub fn start(&mut self, job: Job, files: Option<[PathBuf; 2]>, warden: &Warden) -> std::io::Result<()> {
+        self.forget_dead_guard();
+        let guard = match &mut self.guard {
+            Some(guard) => guard,
+            none => none.insert(warden.guard()?),
+        };
         let started = Instant::now();
-        self.running = Some(Running { line: job.line, spool, started, stopping: None });
-        let launch = Launch { job, open, started, group: guard.process.id(), held: guard.input.clone() };
+        (self.running, self.group) = (Some(Running { started, stopping: None, attempt: None }), Group::InService);
+        let launch = Launch { job, files, started, group: guard.process.id(), mark: guard.mark.clone() };
         self.jobs.send(launch).map_err(|_| std::io::Error::other("its thread has ended"))
     }
 
-    /// Ends all that the slot has started. A job that is still running has `outcome` whatever its exit status.
+    /// Asks for an end to all that the slot has started.
     pub fn stop(&mut self, outcome: Outcome) {
-        self.guards.iter_mut().for_each(|guard| guard.input = None);
-        if let Some(running) = &mut self.running {
-            running.stopping.get_or_insert((outcome, running.started.elapsed()));
+        if self.group == Group::InService {
+            self.group = Group::Condemned(outcome);
         }
+    }
+
+    /// Gives a condemned group, once. From then on, a job's exit status no longer decides its outcome.
+    pub fn group_to_sweep(&mut self) -> Option<u32> {
+        let (Group::Condemned(outcome), shell) = (self.group, self.process()) else { return None };
+        match &mut self.running {
+            // A job that is being started would be missed.
+            Some(Running { attempt: None, .. }) if shell.is_none() => return None,
+            Some(running) => running.stopping = Some((outcome, running.started.elapsed())),
+            None => {}
+        }
+        self.group = Group::BeingSwept;
+        Some(self.guard.as_ref()?.process.id())
     }
 
     pub fn enforce(&mut self, timeout: Option<Duration>) {
-        if self.running.as_ref().zip(timeout).is_some_and(|(running, timeout)| running.started.elapsed() > timeout) {
-            self.stop(Outcome::TimedOut);
+        let Some(Running { started, stopping, .. }) = self.running else { return };
+        match stopping {
+            None if timeout.is_some_and(|timeout| started.elapsed() > timeout) => self.stop(Outcome::TimedOut),
+            Some((_, after)) if started.elapsed() > after + LAST_RESORT => {
+                let leaders = self.process().into_iter().chain(self.guard.iter().map(|guard| guard.process.id()));
+                for leader in leaders.filter_map(|id| Pid::from_raw(id as i32)) {
+                    let _ = (kill_process_group(leader, Signal::KILL), kill_process(leader, Signal::KILL));
+                }
+            }
+            _ => {}
         }
     }
 
-    /// Frees the slot after `attempt`, if the job could be run at all.
-    pub fn finish(&mut self, attempt: Option<&mut Attempt>) -> Option<Running> {
-        let running = self.running.take()?;
-        if let Some((attempt, (outcome, after))) = attempt.zip(running.stopping) {
+    /// The job's shell has ended. With `None`, it could not be run at all.
+    pub fn note_end(&mut self, attempt: Option<Attempt>) {
+        self.running = self.running.take().zip(attempt).map(|(running, mut attempt)| {
             // It may have ended while the news of that waited.
-            attempt.outcome = if attempt.ended_after >= after { outcome } else { attempt.outcome };
-        }
-        Some(running)
+            let stopping = running.stopping.filter(|&(_, after)| attempt.ended_after >= after);
+            attempt.outcome = stopping.map_or(attempt.outcome, |(outcome, _)| outcome);
+            Running { attempt: Some(attempt), ..running }
+        });
+    }
+
+    /// Frees the slot if its job is over. After a time-out that takes all of its processes, which could
+    /// otherwise clean up under the next attempt.
+    pub fn take_attempt(&mut self) -> Option<Attempt> {
+        let (outcome, _) = self.running.as_ref().filter(|running| running.attempt.is_some())?.stopping.unzip();
+        self.forget_dead_guard();
+        self.running.take_if(|_| outcome != Some(Outcome::TimedOut) || self.guard.is_none())?.attempt
     }
 }

@@ -303,6 +303,8 @@ impl Role for Broker {
                     }
                 }
             }
+            // The task was open from the moment that it was cancelled.
+            (Content::Cancelled { .. }, _) => return true,
             // These came too late, or stand for a message that is sent again or timed out.
             (Content::Found { .. } | Content::Refuse(_) | Content::NotUnderstood(_), _) => {}
             _ => return false,

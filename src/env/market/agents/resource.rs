@@ -104,6 +104,11 @@ impl ResourceAgent {
         post.send(Address::Directory(directory), Topic::REGISTRATION, Content::Register(self.listing.types));
     }
 
+    /// Replaces its experience with what it has seen of its resource.
+    pub fn expect_pace(&mut self, pace: f64) {
+        self.experience = (pace, 0.0);
+    }
+
     fn trend_at(&self, now: f64) -> Trend {
         let Trend { updated, utilisation, calls, .. } = self.trend;
         let kept = |horizons: f64| 1.0 / (1.0 + (now - updated) / (horizons * self.listing.horizon));
@@ -308,6 +313,7 @@ impl Role for ResourceAgent {
             Content::Cancel { task } => {
                 self.sales -=
                     place_of(task).and_then(|place| self.queue.remove(place)).map_or(0.0, |gone| gone.sla.price);
+                post.send(from, topic, Content::Cancelled { task });
                 self.start_next(post);
             }
             Content::Pay { amount, .. } => self.earned += amount,
