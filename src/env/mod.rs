@@ -32,6 +32,10 @@ pub trait MoveWorld: Send + Sync + Sized {
     /// keeps the world's addresses in registers.
     fn stepper(&self) -> impl Fn(u32, usize, u32) -> u32 + Copy;
 
+    /// A hint that a move from `state`, which may be terminal, is soon to come.
+    #[inline(always)]
+    fn expect(&self, _state: u32) {}
+
     /// Whether the [`stepper`](Self::stepper) ignores its noise.
     fn is_deterministic(&self) -> bool;
 
@@ -46,6 +50,15 @@ pub trait MoveWorld: Send + Sync + Sized {
     #[inline]
     fn start(&self, rng: &mut Rng) -> u32 {
         self.fixed_start().unwrap_or_else(|| below(rng, self.states()) as u32)
+    }
+}
+
+/// Starts to bring `rows[index]` into the cache, if there is such a row.
+#[inline(always)]
+pub(crate) fn prefetch<T>(rows: &[T], index: u32) {
+    if let Some(_row) = rows.get(index as usize) {
+        #[cfg(target_arch = "x86_64")]
+        safe_arch::prefetch_t0(_row);
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::env::MoveWorld;
+use crate::env::{MoveWorld, prefetch};
 
 /// Where each move leads. A move into a wall is illegal, and a slip into one stays in place.
 #[derive(Debug, Clone)]
@@ -52,6 +52,11 @@ impl MoveWorld for Moves {
             let action = if slip_below != 0 && noise < slip_below { slipped() } else { action };
             successors[state as usize][action & 3]
         }
+    }
+
+    #[inline(always)]
+    fn expect(&self, state: u32) {
+        prefetch(&self.successors, state);
     }
 
     #[inline(always)]

@@ -15,8 +15,8 @@ use super::Settings;
 use super::recency::{self, NO_SIDE, Recency};
 use crate::engine::wire::{self, packed};
 use crate::engine::{Learner, Rng, Verdict, Weights, Work};
-use crate::env::MoveWorld;
 use crate::env::maze::NO_MOVE;
+use crate::env::{MoveWorld, prefetch};
 use crate::learn::marks::Marks;
 use crate::{Error, Result};
 
@@ -272,6 +272,10 @@ impl<W: MoveWorld> Learner for BestCredit<'_, W> {
             } else if (lane.trail_lacks_credit || lane.trail.len() >= TRAIL) && lane.route(known) != NO_ROUTE {
                 lane.pass_credit_back(known, changed);
             }
+            // The other lanes' turns hide the wait, which is most of a step in a large maze.
+            prefetch(known, lane.state);
+            prefetch(changed, lane.state);
+            self.world.expect(lane.state);
         }
         lanes.iter_mut().for_each(|lane| lane.settle(known, changed));
         (worker.turn, worker.steps_made) = (turn, done.steps);
