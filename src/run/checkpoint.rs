@@ -1,8 +1,8 @@
 //! The checkpoint file: a magic word, the format version, and a series of blocks.
 //!
 //! A block is its length, its bytes, and a hash of them. The first is the [`Header`]. Once a round
-//! has run, the master's state and each worker's follow. An experiment keeps each finished run in
-//! such a file too, with a header of its own and no state.
+//! has run, the master's state and each worker's follow, and then the best policy if the run keeps
+//! one. An experiment keeps each finished run in such a file too, with a header of its own and no state.
 
 use std::fs::File;
 use std::io::{BufReader, Read};
@@ -12,6 +12,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use super::champion::Champion;
 use super::folder::{self, CHECKPOINT};
 use super::summary::CurvePoint;
 use super::{FORMAT, Stop, check_format};
@@ -44,7 +45,11 @@ impl Header {
     }
 }
 
-pub(super) fn write(path: &Path, header: &impl Serialize, engine: Option<&mut Engine>) -> Result<()> {
+pub(super) fn write(
+    path: &Path,
+    header: &impl Serialize,
+    state: Option<(&mut Engine, Option<&Champion>)>,
+) -> Result<()> {
     folder::replace(path, |out| {
         let mut put = |bytes: &[u8]| out.write_all(bytes).map_err(|cause| Error::cannot_write(path, cause));
         put(MAGIC)?;
@@ -58,7 +63,9 @@ pub(super) fn write(path: &Path, header: &impl Serialize, engine: Option<&mut En
             put(&hash.to_le_bytes())
         };
         put_block(&postcard::to_stdvec(header).expect("a header has no map or unsized part"))?;
-        engine.map_or(Ok(()), |engine| engine.save(put_block))
+        let Some((engine, champion)) = state else { return Ok(()) };
+        engine.save(&mut put_block)?;
+        champion.map_or(Ok(()), |best| put_block(&postcard::to_stdvec(best).expect("it has no unsized part")))
     })
 }
 
@@ -82,8 +89,11 @@ impl Reader {
         }
         let format = u32::from_le_bytes(reader.bytes()?);
         check_format(&reader.path, format)?;
-        let header = postcard::from_bytes(&reader.block()?).map_err(|cause| reader.damaged(cause))?;
-        Ok((header, reader))
+        Ok((reader.value()?, reader))
+    }
+
+    pub fn value<T: DeserializeOwned>(&mut self) -> Result<T> {
+        postcard::from_bytes(&self.block()?).map_err(|cause| self.damaged(cause))
     }
 
     pub fn block(&mut self) -> Result<Vec<u8>> {

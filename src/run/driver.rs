@@ -6,6 +6,7 @@ use std::sync::atomic::AtomicBool;
 
 use serde::{Deserialize, Serialize};
 
+use super::champion::Champion;
 use super::checkpoint::{self, Header, Reader};
 use super::folder::{CHECKPOINT, CONFIG, Folder, METRICS, POLICY, REPORT};
 use super::keys::{EPISODES, OUT, STEPS, THREADS};
@@ -176,14 +177,16 @@ impl<'a> Driver<'a> {
             }
             engine => engine?,
         };
+        let mut champion = recipe.keeps_best.then(Champion::default);
         if let Some(mut reader) = reader {
             engine.restore(header.totals, || reader.block())?;
+            champion = champion.map(|_| reader.value()).transpose()?;
         }
         if let Some(folder) = &folder {
             folder.log(&format!("from round {}: {opening}", header.totals.rounds))?;
         }
-        let training =
-            Training { engine, problem, kind: config.kind(), plan, target: recipe.target, header, folder, is_unsaved };
+        let (kind, target) = (config.kind(), recipe.target);
+        let training = Training { engine, problem, kind, plan, target, champion, header, folder, is_unsaved };
         training.run(self, recipe.algo, threads)
     }
 }

@@ -75,9 +75,15 @@ pub(super) trait Problem: Sync {
     /// The default for `--eval-episodes`.
     fn evaluation_episodes(&self) -> u64;
 
-    /// How many of `episodes` a point of the learning curve uses.
-    fn curve_episodes(&self, episodes: u64) -> u64 {
-        episodes
+    /// The episodes for a point of the learning curve, given those of the evaluation.
+    fn curve_sample(&self, sample: Sample) -> Sample {
+        sample
+    }
+
+    /// Where the curve has so few episodes that it can be lucky: others, none of them the evaluation's, on
+    /// which to check it before a policy is chosen.
+    fn checking_sample(&self, _sample: Sample) -> Option<Sample> {
+        None
     }
 
     /// Adds to a learner's weights what is needed to use them without the run.
@@ -110,13 +116,24 @@ pub(super) struct Recipe<'a> {
     pub budget: Work,
     /// A metric with the value at which to stop.
     pub target: Option<(&'static str, f64)>,
+    /// Whether the run ends with its [`Champion`](super::champion::Champion), if that is better than its last policy.
+    pub keeps_best: bool,
     pub bytes_per_worker: usize,
     pub build: Build<'a>,
 }
 
 impl<'a> Recipe<'a> {
     pub fn new(algo: impl ToString, workers: usize, interval: Work, budget: Work, build: Build<'a>) -> Self {
-        Self { algo: algo.to_string(), workers, interval, budget, target: None, bytes_per_worker: 0, build }
+        Self {
+            algo: algo.to_string(),
+            workers,
+            interval,
+            budget,
+            target: None,
+            keeps_best: false,
+            bytes_per_worker: 0,
+            build,
+        }
     }
 }
 

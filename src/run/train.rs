@@ -3,12 +3,13 @@
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
+use super::champion::Champion;
 use super::checkpoint::{self, Header};
 use super::folder::{CHECKPOINT, CONFIG, Folder, METRICS, REPORT};
 use super::plan::{Plan, has_few_bits};
-use super::problem::{Policy, Problem, Sample};
+use super::problem::{Policy, Problem};
 use super::summary::CurvePoint;
-use super::{Driver, Event, Kind, Stop, Summary, evaluate};
+use super::{Driver, Event, Kind, Metrics, Stop, Summary, evaluate};
 use crate::engine::{Engine, Verdict, Weights, Work};
 use crate::report::Table;
 use crate::{Error, Result};
@@ -23,6 +24,7 @@ pub(super) struct Training<'a> {
     pub kind: &'static Kind,
     pub plan: Plan,
     pub target: Option<(&'static str, f64)>,
+    pub champion: Option<Champion>,
     pub header: Header,
     pub folder: Option<Folder>,
     /// Whether the config differs from the checkpoint's, as after a new budget.
@@ -34,7 +36,13 @@ impl Training<'_> {
         let mut checkpointing = Duration::ZERO;
         let stopped = self.learn(driver, &mut checkpointing)?;
         let weights = self.engine.weights()?;
-        let (model_digest, policy) = (weights.digest(), self.problem.complete(weights));
+        let (mut model_digest, mut policy) = (weights.digest(), self.problem.complete(weights));
+        let (curve, better) = self.conclude(&policy).or_else(|error| self.save(&policy).and(Err(error)))?;
+        if let Some((better, champion)) = better.zip(self.champion.as_ref()) {
+            let note = format!("the policy is that of step {}, which did better than the last", champion.steps);
+            (driver.observe)(Event::Note(&note));
+            (model_digest, policy) = (better.digest(), better);
+        }
         let (problem, sample, is_kept) = (self.problem, self.plan.sample, self.folder.is_some());
         let judge = || -> Result<_> {
             let picture = is_kept.then(|| problem.draw(&[(&algo, Policy::Learned(&policy))], sample));
@@ -47,11 +55,6 @@ impl Training<'_> {
         });
         checkpointing += saved?;
         let (metrics, picture) = judged?;
-        let mut curve = self.header.curve.clone();
-        // Not in the checkpoint: a run that is resumed must get the rows of one that was never stopped.
-        if curve.last().is_none_or(|last| last.totals.rounds < self.header.totals.rounds) {
-            curve.push(self.curve_point(&policy)?);
-        }
         let summary = Summary {
             algo,
             seed: self.plan.team.seed,
@@ -80,6 +83,18 @@ impl Training<'_> {
             folder.log(&format!("stopped at round {}: {stopped}", summary.totals.rounds))?;
         }
         Ok((summary, policy))
+    }
+
+    /// The whole curve, and an earlier policy if one is better than the `last`.
+    fn conclude(&self, last: &Weights) -> Result<(Vec<CurvePoint>, Option<Weights>)> {
+        let mut curve = self.header.curve.clone();
+        // Not in the checkpoint: a run that is resumed must get the rows of one that was never stopped.
+        if curve.last().is_none_or(|point| point.totals.rounds < self.header.totals.rounds) {
+            curve.push(self.curve_point(last)?);
+        }
+        let defend = |best: &Champion| best.defend(&curve[curve.len() - 1], last, self.problem, self.plan.sample);
+        let better = self.champion.as_ref().map_or(Ok(None), defend)?;
+        Ok((curve, better))
     }
 
     fn learn(&mut self, driver: &mut Driver, checkpointing: &mut Duration) -> Result<Stop> {
@@ -146,12 +161,21 @@ impl Training<'_> {
         if is_on_curve || (self.target.is_some() && has_few_bits(self.header.totals.rounds, 7)) {
             let policy = self.policy()?;
             let point = self.curve_point(&policy)?;
-            if self.target.is_some_and(|(name, target)| point.metrics.mean(name) >= Some(target)) {
+            if self.meets_target(&point, &policy)? {
                 self.header.settled = Some(Stop::Target);
             }
+            self.champion.iter_mut().for_each(|champion| champion.challenge(&point, &policy));
             self.header.curve.extend(is_on_curve.then_some(point));
         }
         Ok(())
+    }
+
+    fn meets_target(&self, point: &CurvePoint, policy: &Weights) -> Result<bool> {
+        let is_met = |metrics: &Metrics| self.target.is_some_and(|(name, target)| metrics.mean(name) >= Some(target));
+        match self.problem.checking_sample(self.plan.sample).filter(|_| is_met(&point.metrics)) {
+            Some(sample) => Ok(is_met(&self.problem.evaluate(Policy::Learned(policy), sample)?)),
+            None => Ok(is_met(&point.metrics)),
+        }
     }
 
     fn policy(&mut self) -> Result<Weights> {
@@ -159,7 +183,7 @@ impl Training<'_> {
     }
 
     fn curve_point(&self, policy: &Weights) -> Result<CurvePoint> {
-        let sample = Sample { episodes: self.problem.curve_episodes(self.plan.sample.episodes), ..self.plan.sample };
+        let sample = self.problem.curve_sample(self.plan.sample);
         Ok(CurvePoint { totals: self.header.totals, metrics: self.problem.evaluate(Policy::Learned(policy), sample)? })
     }
 
@@ -167,8 +191,8 @@ impl Training<'_> {
     fn save(&mut self, policy: &Weights) -> Result<Duration> {
         let began = Instant::now();
         if let Some(folder) = &self.folder {
-            let engine = Some(&mut self.engine).filter(|_| self.header.totals.rounds > 0);
-            checkpoint::write(&folder.path().join(CHECKPOINT), &self.header, engine)?;
+            let state = Some((&mut self.engine, self.champion.as_ref())).filter(|_| self.header.totals.rounds > 0);
+            checkpoint::write(&folder.path().join(CHECKPOINT), &self.header, state)?;
             folder.write_policy(policy, self.kind.name)?;
             folder.write(METRICS, curve_table(&self.header.curve).to_csv())?;
         }

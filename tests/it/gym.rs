@@ -45,6 +45,16 @@ fn every_learner_finds_the_best_return_of_a_users_environment_and_honours_its_ma
 }
 
 #[test]
+fn a_network_that_unlearns_ends_with_its_best_policy_even_after_a_resume() {
+    let Some(sandbox) = with_gymnasium() else { return };
+    let train = "train gym --id user_envs:Fickle-v0 --algo dqn --workers 1 --buffer 500 --steps 6000 --out run";
+    assert_eq!(metric(&sandbox.json(train), "mean_return"), 1.0);
+    assert_eq!(crate::experiments::column(&sandbox, "run/metrics.csv", "mean_return").last().unwrap(), "0");
+    assert_eq!(metric(&sandbox.json("resume run"), "mean_return"), 1.0);
+    assert_eq!(metric(&sandbox.json("eval run"), "mean_return"), 1.0);
+}
+
+#[test]
 fn threads_change_neither_the_model_nor_its_evaluation() {
     let Some(sandbox) = with_gymnasium() else { return };
     for flags in ["--id FrozenLake-v1 --episodes 777", "--steps 5000"] {

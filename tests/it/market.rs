@@ -31,7 +31,7 @@ pub const WF_1_5: &str = r#"{"schemaVersion": "1.5", "workflow": {
 
 const WF_1_2: &str = r#"{"schemaVersion": "1.2", "workflow": {"jobs": [
 {"name": "split", "id": "ID1", "runtime": 600}, {"name": "=left", "runtime": 3600, "parents": ["split"]},
-{"name": "right", "runtime": 1200, "parents": ["split"]}]}}"#;
+{"name": "right", "runtime": 1200, "runtimeInSeconds": 1200, "parents": ["split"]}]}}"#;
 
 /// Nothing is left to chance, and one order finds the grid idle.
 const TWO_PROVIDERS: &str = r#"
@@ -173,4 +173,8 @@ fn the_conversation_is_acl_and_has_the_whole_contract_net() {
                     reject-proposal request";
     assert_eq!(performatives, expected.split(' ').collect());
     assert!(text.contains("-round-1 ") && text.contains("(reason too-dear "));
+    let is_answer = |line: &str| {
+        line.starts_with("(inform :sender (agent-identifier :name resource-") && line.contains("((cancelled ")
+    };
+    assert!(text.lines().any(is_answer));
 }

@@ -54,3 +54,22 @@ class Corridor(gymnasium.Env):
 
 
 gymnasium.register("Corridor-v0", Corridor)
+
+
+class Fickle(gymnasium.Env):
+    """Action 1 pays. From its 150th step on, an instance that is not seeded anew pays for action 0 instead."""
+
+    action_space, observation_space = spaces.Discrete(2), spaces.Box(0, 1, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        if seed is not None:
+            self.steps = 0
+        return [1], {}
+
+    def step(self, action):
+        self.steps += 1
+        return [1], float(action == (self.steps < 150)), True, False, {}
+
+
+gymnasium.register("Fickle-v0", Fickle)

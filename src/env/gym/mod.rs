@@ -51,6 +51,8 @@ pub struct Spaces {
 pub struct Gym {
     setup: Setup,
     spaces: Spaces,
+    /// Children that have made no step yet.
+    fresh: Mutex<Vec<Child>>,
     /// Children that evaluate, kept from one evaluation to the next.
     idle: Mutex<Vec<Child>>,
 }
@@ -76,10 +78,20 @@ pub struct Observed<'g> {
 }
 
 impl Gym {
-    /// Starts a child, and asks it for the spaces.
+    /// Starts a child, and asks it for the spaces. With a second core, another starts beside it.
     pub fn new(setup: Setup) -> Result<Self> {
-        let (child, spaces) = Child::start(&setup).map_err(|cause| Error::Input(format!("{}: {cause}", setup.id)))?;
-        Ok(Self { setup, spaces, idle: Mutex::new(vec![child]) })
+        let (first, second) = std::thread::scope(|scope| {
+            let second = (rayon::current_num_threads() > 1).then(|| scope.spawn(|| Child::start(&setup).ok()));
+            (Child::start(&setup), second.and_then(|second| second.join().ok()?))
+        });
+        let (child, spaces) = first.map_err(|cause| Error::Input(format!("{}: {cause}", setup.id)))?;
+        let fresh = Mutex::new([child].into_iter().chain(second.map(|(child, _)| child)).collect());
+        Ok(Self { setup, spaces, fresh, idle: Mutex::default() })
+    }
+
+    fn fresh_child(&self) -> std::result::Result<Child, String> {
+        let waiting = self.fresh.lock().expect("nothing panics under the lock").pop();
+        waiting.map_or_else(|| Child::start(&self.setup).map(|(child, _)| child), Ok)
     }
 
     /// What the environment takes and gives.
@@ -134,7 +146,7 @@ impl Observed<'_> {
     }
 
     fn start(&self, rng: &mut Rng) -> std::result::Result<Pool, String> {
-        self.reset(Child::start(&self.gym.setup)?.0, (0..self.lanes()).map(|_| seed_from(rng)))
+        self.reset(self.gym.fresh_child()?, (0..self.lanes()).map(|_| seed_from(rng)))
     }
 
     /// Plays these evaluation episodes, each from a seed of its own. `choose` also gets the episode's random stream.
@@ -150,7 +162,7 @@ impl Observed<'_> {
         let (lanes, mut played) = (self.lanes().min(count), vec![Played::default(); count]);
         let mut play = || {
             let child = idle().pop();
-            let child = child.map_or_else(|| Child::start(&self.gym.setup).map(|(child, _)| child), Ok)?;
+            let child = child.map_or_else(|| self.gym.fresh_child(), Ok)?;
             let (mut pool, mut episode_of) =
                 (self.reset(child, seeds[..lanes].iter().copied())?, Vec::from_iter(0..lanes));
             loop {

@@ -13,7 +13,12 @@ impl Calendar {
     /// The first start from `ready` on at which `seconds` are free, and its place among the spans.
     #[inline]
     pub fn first_gap(&self, ready: f64, seconds: f64) -> (f64, usize) {
-        let (mut start, first) = (ready, self.0.partition_point(|&(_, end)| end <= ready));
+        // Plans grow at their ends, so the search widens from there.
+        let mut recent = self.0.len();
+        while recent > 0 && self.0[recent - 1].1 > ready {
+            recent = recent.saturating_sub(4 + 3 * (self.0.len() - recent));
+        }
+        let (mut start, first) = (ready, recent + self.0[recent..].partition_point(|&(_, end)| end <= ready));
         let mut place = first;
         while self.0.get(place).is_some_and(|&(next, _)| start + seconds > next) {
             place = if place < first + MOST_GAPS { place + 1 } else { self.0.len() };

@@ -66,8 +66,10 @@ struct JsonTask {
     parents: Vec<String>,
     #[serde(default)]
     children: Vec<String>,
-    #[serde(rename = "runtimeInSeconds", alias = "runtime", default)]
-    seconds: Json,
+    #[serde(rename = "runtimeInSeconds")]
+    seconds: Option<Json>,
+    /// Its name up to version 1.3. Files of 1.4 may have both.
+    runtime: Option<Json>,
 }
 
 fn from_json(text: &str, path: &Path) -> Result<(Draft, Vec<usize>)> {
@@ -82,13 +84,13 @@ fn from_json(text: &str, path: &Path) -> Result<(Draft, Vec<usize>)> {
         let (first, second) = if goes_by_id { (&task.id, &task.name) } else { (&task.name, &task.id) };
         first.clone().or_else(|| second.clone()).unwrap_or_default()
     };
-    let executed: HashMap<String, &Json> =
-        workflow.execution.tasks.iter().map(|task| (key(task), &task.seconds)).collect();
+    let executed: HashMap<String, &JsonTask> = workflow.execution.tasks.iter().map(|task| (key(task), task)).collect();
     let mut tasks = Vec::new();
     for task in &listed {
         let name = key(task);
-        let seconds = executed.get(&name).copied().unwrap_or(&task.seconds);
-        let seconds = seconds.as_f64().or_else(|| number(seconds.as_str()?));
+        let JsonTask { seconds, runtime, .. } = executed.get(&name).copied().unwrap_or(task);
+        let seconds = seconds.as_ref().or(runtime.as_ref());
+        let seconds = seconds.and_then(|seconds| seconds.as_f64().or_else(|| number(seconds.as_str()?)));
         let seconds = seconds.ok_or_else(|| fault(&name, format!("task {name:?} has no runtimeInSeconds")))?;
         tasks.push(DraftTask { name, seconds, kind: None, parents: task.parents.clone() });
     }

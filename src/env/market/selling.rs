@@ -34,6 +34,7 @@ impl Pricing {
 
 /// A call for proposals as its receiver sees it. Every part is free of units.
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Situation {
     /// The order's budget over what all its work would cost here at the list price.
     pub generosity: f64,

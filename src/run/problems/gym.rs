@@ -122,8 +122,8 @@ impl GymProblem {
     }
 
     fn play(&self, policy: Policy, sample: Sample) -> Result<Vec<Played>> {
-        // Another child is worth its start only for several lanes' worth of episodes.
-        let each = sample.episodes.div_ceil(rayon::current_num_threads() as u64).max(32);
+        // An even number of parts, whatever the threads: an environment with a global generator would notice them.
+        let each = sample.episodes.div_ceil(2 * sample.episodes.div_ceil(64));
         let part = |index: u64| {
             let (observed, choose) = self.player(policy)?;
             observed.evaluate(index * each..sample.episodes.min((index + 1) * each), sample.seed, choose)
@@ -184,7 +184,11 @@ impl GymProblem {
             Algo::Dqn => build(Deep::new(observed, settings, seed, Dqn::new)),
             _ => build(Deep::new(observed, settings, seed, Sac::with(Sampling::UNIFORM))),
         };
-        Ok(Recipe { bytes_per_worker, ..Recipe::new(algo, workers, interval, Work::steps(steps), learner) })
+        Ok(Recipe {
+            bytes_per_worker,
+            keeps_best: true,
+            ..Recipe::new(algo, workers, interval, Work::steps(steps), learner)
+        })
     }
 }
 
@@ -225,8 +229,13 @@ impl Problem for GymProblem {
         100
     }
 
-    fn curve_episodes(&self, episodes: u64) -> u64 {
-        episodes.min(8)
+    /// The curve picks a policy, so it must not see the evaluation's episodes.
+    fn curve_sample(&self, sample: Sample) -> Sample {
+        Sample { episodes: 8, seed: !sample.seed }
+    }
+
+    fn checking_sample(&self, sample: Sample) -> Option<Sample> {
+        Some(Sample { episodes: 100, seed: sample.seed ^ (1 << 63) })
     }
 
     fn evaluate(&self, policy: Policy, sample: Sample) -> Result<Metrics> {

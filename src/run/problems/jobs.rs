@@ -262,8 +262,8 @@ impl Problem for JobsProblem {
         10
     }
 
-    fn curve_episodes(&self, _episodes: u64) -> u64 {
-        1
+    fn curve_sample(&self, sample: Sample) -> Sample {
+        Sample { episodes: 1, ..sample }
     }
 
     fn evaluate(&self, policy: Policy, sample: Sample) -> Result<Metrics> {

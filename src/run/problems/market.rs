@@ -1,5 +1,7 @@
 //! `train market`: the learner, the policies and the evaluation.
 
+use std::sync::OnceLock;
+
 use rayon::prelude::*;
 
 use super::market_settings::{self, CONVERSATION};
@@ -59,12 +61,20 @@ struct MarketProblem {
     workload: String,
     tasks_per_order: usize,
     keeps_conversation: bool,
+    /// It takes twenty evaluations to find, and the picture needs it again. A problem has one sample.
+    best_markup: OnceLock<f64>,
 }
 
 fn load(config: &mut Config, inputs: &mut Inputs) -> Result<Box<dyn Problem>> {
     let (scenario, workload, tasks_per_order) = market_settings::read(config, inputs)?;
     let keeps_conversation = config.get_or(&CONVERSATION, false)?;
-    Ok(Box::new(MarketProblem { scenario, workload, tasks_per_order, keeps_conversation }))
+    Ok(Box::new(MarketProblem {
+        scenario,
+        workload,
+        tasks_per_order,
+        keeps_conversation,
+        best_markup: OnceLock::new(),
+    }))
 }
 
 /// How the brokers choose, and how the seller prices.
@@ -97,13 +107,18 @@ impl MarketProblem {
 
     /// With hindsight, on the evaluation episodes themselves: the learner's markups, and then those near the best.
     fn best_markup(&self, sample: Sample) -> f64 {
+        if let Some(&markup) = self.best_markup.get() {
+            return markup;
+        }
         let earned = |markup: f64| {
             let players = Players { strategy: Strategy::ContractNet, pricing: Pricing::Fixed(markup), learned: None };
             (self.play_all(&players, sample).iter().map(|played| played.earned).sum::<f64>(), markup)
         };
         let better = |best: (f64, f64), other: (f64, f64)| if other.0 > best.0 { other } else { best };
         let coarse = pricing::MARKUPS.into_iter().map(earned).fold((-1.0, 1.0), better);
-        [0.92, 0.95, 0.98, 1.02, 1.05, 1.08].into_iter().map(|near| earned(near * coarse.1)).fold(coarse, better).1
+        let near = [0.92, 0.95, 0.98, 1.02, 1.05, 1.08].into_iter().map(|near| earned(near * coarse.1));
+        let (_, markup) = near.fold(coarse, better);
+        *self.best_markup.get_or_init(|| markup)
     }
 
     fn play(&self, players: &Players, seed: u64, index: u64, record: Option<Record>) -> Simulation {
@@ -156,8 +171,8 @@ impl Problem for MarketProblem {
         20
     }
 
-    fn curve_episodes(&self, episodes: u64) -> u64 {
-        episodes.div_ceil(10)
+    fn curve_sample(&self, sample: Sample) -> Sample {
+        Sample { episodes: sample.episodes.div_ceil(10), ..sample }
     }
 
     fn evaluate(&self, policy: Policy, sample: Sample) -> Result<Metrics> {
@@ -203,7 +218,9 @@ impl Problem for MarketProblem {
     fn decider(&self, policy: Policy, _rng: Rng) -> Result<Decider<'_>> {
         let Players { pricing, learned, .. } =
             self.players(policy, Sample { episodes: self.evaluation_episodes(), seed: 0 })?;
-        Ok(decider(move |situation: Situation| {
+        Ok(decider(move |mut request: serde_json::Map<_, _>| {
+            request.remove("id");
+            let situation: Situation = serde_json::from_value(request.into()).map_err(|cause| cause.to_string())?;
             let markup =
                 learned.as_ref().map_or_else(|| pricing.markup(&situation), |policy| policy.markup(&situation));
             Ok(serde_json::json!({ "markup": markup }))

@@ -261,7 +261,7 @@ impl Problem for MazeProblem {
                 )
             }
         };
-        Ok(Recipe { algo: algo.to_string(), workers, interval, budget, target, bytes_per_worker, build })
+        Ok(Recipe { target, bytes_per_worker, ..Recipe::new(algo, workers, interval, budget, build) })
     }
 
     fn evaluation_episodes(&self) -> u64 {

@@ -194,8 +194,8 @@ impl Problem for VmsProblem {
         (30_000 / self.scenario.hosts().count() as u64).clamp(10, 300)
     }
 
-    fn curve_episodes(&self, episodes: u64) -> u64 {
-        episodes.div_ceil(10)
+    fn curve_sample(&self, sample: Sample) -> Sample {
+        Sample { episodes: sample.episodes.div_ceil(10), ..sample }
     }
 
     fn evaluate(&self, policy: Policy, sample: Sample) -> Result<Metrics> {
