@@ -145,13 +145,15 @@ pub fn launcher() -> String {
 }
 
 /// Allow root and more ranks than cores, and keep all traffic on this machine.
-pub const LAUNCHER_SETTINGS: [(&str, &str); 8] = [
+pub const LAUNCHER_SETTINGS: [(&str, &str); 9] = [
     ("OMPI_ALLOW_RUN_AS_ROOT", "1"),
     ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"),
     ("OMPI_MCA_rmaps_base_oversubscribe", "1"),
     ("PRTE_MCA_rmaps_default_mapping_policy", ":oversubscribe"),
     ("OMPI_MCA_odls_base_sigkill_timeout", "0"),
-    ("OMPI_MCA_btl", "^tcp,openib"),
+    // Probing for network cards would take most of each launch.
+    ("OMPI_MCA_btl", "^tcp,openib,ofi,uct"),
+    ("OMPI_MCA_pml", "ob1"),
     ("OMPI_MCA_oob_tcp_if_include", "lo"),
     ("UCX_TLS", "self,sm"),
 ];
