@@ -37,6 +37,7 @@ fn every_format_and_spelling_gives_the_same_jobs() {
         SWF,
         SACCT,
         ALIGNED,
+        &ALIGNED.replace("   00:01:30  ", " 000-00:01:30  ").replace(" UNLIMITED", "Partition+"),
         CSV,
         &format!("; job, submit time, wait time, run time\n{SWF}"),
         // A job in parts, without and with a line for the whole.
@@ -79,6 +80,13 @@ fn unusable_rows_are_counted_by_reason() {
 }
 
 #[test]
+fn sacct_may_cut_a_long_limit_and_list_an_array_without_ids() {
+    let log = parse(&ALIGNED.replace(" UNLIMITED", "30-00:00:+")).unwrap();
+    assert_eq!(log.jobs()[1].limit, Some(30.0 * 86_400.0));
+    assert_eq!(parse(&format!("Submit|Elapsed|NCPUS\n{}", "0|01:30|2\n".repeat(8))).unwrap().jobs().len(), 8);
+}
+
+#[test]
 fn faults_are_named_with_their_line() {
     let cases = [
         (&SWF[..SWF.len() - 12], "log:3: the file is cut off"),
@@ -89,6 +97,7 @@ fn faults_are_named_with_their_line() {
         (&SACCT.replace("Submit", "Eligible"), "log:1: no column for the submit time"),
         (&SACCT[SACCT.find('7').unwrap()..], "log:1: sacct output needs its header"),
         (&ALIGNED.replace("7.batch     ", "1234567_100+"), "log:4: sacct has cut JobID short"),
+        (ALIGNED.trim_end_matches("CANCELLED+ \n"), "log:5: the file is cut off"),
         ("Submit|Elapsed|NCPUS\n0|01:30|2\n5|01:30|2\n9|02:00|1\n9|02:00|1\n", "log:1: many rows look like steps"),
         ("title\r\n\r\nsubmit,cpus\r\n1,2\r\n", "log:3: no column for the run time"),
         ("submit,runtime,cpus\r\n\r\n1,2,3\r\n\r\n4,soon,6\r\n", "log:5: \"soon\" in column `runtime` is not"),

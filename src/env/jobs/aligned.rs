@@ -18,15 +18,29 @@ pub(super) fn with_bars(text: &str, path: &Path) -> Result<Option<String>> {
         // Slurm pads by bytes.
         let mut rest = line.as_bytes();
         let next = |column: &str| {
-            let cell = rest.split_off(..rest.len().min(column.len() + 1)).unwrap_or_default();
+            // A long time is not cut, and pushes the rest of the row along.
+            let end = (column.len()..rest.len()).find(|&at| rest[at] == b' ').map_or(rest.len(), |at| at + 1);
+            let cell = rest.split_off(..end).unwrap_or_default();
             String::from_utf8_lossy(cell).trim().replace('|', " ")
         };
         dashes.split(' ').map(next).collect()
     };
+    if let Some((number, last)) = lines(text).last()
+        && !text.ends_with(['\n', '\r'])
+        && (1..dashes.trim_end().len()).contains(&last.trim_end().len())
+    {
+        return Err(Error::at_line(path, number, "the file is cut off: this row is shorter than the header"));
+    }
     let (names, mut barred) = (cells(header), String::new());
     for (number, line) in lines(text) {
         if number >= header_line && !is_dashes(line) && !line.trim().is_empty() {
-            let row = cells(line);
+            let mut row = cells(line);
+            for (_, limit) in
+                names.iter().zip(&mut row).filter(|(name, cell)| *name == "Timelimit" && cell.ends_with('+'))
+            {
+                // Ten days or more lose their seconds. `Partition_Limit` says nothing.
+                *limit = limit.strip_suffix(":+").map(|begun| format!("{begun}:00")).unwrap_or_default();
+            }
             // Other values that are cut do not parse, or do not matter.
             let has_lost_meaning = |(name, cell): &(&String, &String)| {
                 cell.ends_with('+')

@@ -273,10 +273,12 @@ fn read_rows(
         );
         Ok(())
     })?;
-    // A batch script's step follows its job and is as long, and only an id would tell them apart.
-    let echoes = log.jobs.windows(2).filter(|pair| pair[0].seconds == pair[1].seconds).count();
+    // A batch script's steps follow its job and are as long, and only an id would tell them apart. An array's
+    // jobs can be as long as each other too, but not in twos and threes throughout.
+    let alike = log.jobs.chunk_by(|one, next| one.seconds == next.seconds).map(<[_]>::len);
+    let in_small_groups: usize = alike.filter(|rows| (2..=4).contains(rows)).sum();
     let is_sacct = table.is_unquoted() && table.column(&["elapsed", "elapsedraw", "ncpus", "alloccpus"]).is_some();
-    if is_sacct && columns.job_id.is_none() && echoes > 1 && 3 * echoes >= log.jobs.len() {
+    if is_sacct && columns.job_id.is_none() && in_small_groups >= 4 && 3 * in_small_groups >= 2 * log.jobs.len() {
         return Err(table.fault("many rows look like steps of the job above them: add `JobID` to sacct's --format"));
     }
     // A spreadsheet shows the dates from 2000 to 2060 as these numbers of days.
