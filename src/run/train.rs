@@ -123,7 +123,7 @@ impl Training<'_> {
                 Verdict::Converged => Some(Stop::Converged),
                 Verdict::Stalled => Some(Stop::Stalled),
             };
-            self.follow_curve()?;
+            self.follow_curve().map_err(|error| self.keep_policy(error))?;
             let metrics = self.header.curve.last().map(|point| &point.metrics);
             (driver.observe)(Event::Progress { totals: &self.header.totals, done: self.share_done(began), metrics });
         }

@@ -99,6 +99,9 @@ fn a_log_that_an_editor_has_saved_loses_no_row() {
         assert_eq!(sandbox.json("dispatch commands --out out --resume")["skipped"], 2, "{saved:?}");
         assert_eq!((log(&sandbox, "out").len(), &*sandbox.text("ran")), (2, "1\n2, too\n"));
     }
+    sandbox.write("out/jobs.csv", logged.trim_end());
+    sandbox.write("changed", "echo 1 >> ran\necho other\n");
+    sandbox.fails("dispatch changed --out out --resume", 2, "changed:2: this line was");
     sandbox.write("out/jobs.csv", "someone,else's");
     sandbox.fails("dispatch commands --out out --resume", 2, "jobs.csv:1: not a row of a dispatch's log");
     assert_eq!([sandbox.text("out/jobs.csv"), sandbox.text("out/grid.toml")], ["someone,else's", "# edited"]);

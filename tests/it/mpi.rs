@@ -252,6 +252,27 @@ fn output_on_other_ranks_arrives_while_the_job_runs_and_after_its_end() {
 }
 
 #[test]
+fn what_jobs_on_other_ranks_leave_in_the_background_spoils_no_later_job() {
+    let sandbox = Sandbox::new();
+    let until = |condition| format!("until {condition}; do sleep 0.01; done");
+    let first = format!("({}; echo late) & exit 1", until("test -e second"));
+    let second = format!("touch second; {}; echo own", until("grep -q late out/output/1.*out"));
+    let helpers = "sleep 600 &\n".repeat(300);
+    sandbox.write("commands", format!("test $DIVIDEND_ATTEMPT = 2 || {{ {first}; }}; {second}\n{helpers}"));
+    std::fs::create_dir_all(sandbox.path("out/drain")).unwrap();
+    sandbox.write("out/drain/0", "");
+    let mut command = launch(&sandbox, 2);
+    command.args([
+        "sh",
+        "-c",
+        "ulimit -Sn 400; exec \"$0\" dispatch commands --slots 1 --retries 1 --out out --json",
+        BINARY,
+    ]);
+    assert_eq!(json_of(&mut command)["done"], 301);
+    assert_eq!([sandbox.text("out/output/1.1.out"), sandbox.text("out/output/1.out")], ["late\n", "own\n"]);
+}
+
+#[test]
 fn no_job_outlives_a_launcher_that_is_stopped() {
     let sandbox = Sandbox::new();
     crate::dispatch::stop_stubborn_jobs(&sandbox, mpirun(&sandbox, 3, "dispatch commands --slots 1 --out out"), "TERM");

@@ -12,6 +12,7 @@ use super::journal::output_paths;
 use super::mail::{Letter, Mailbox, News, Order};
 use super::market::Stalls;
 use super::monitor::Monitor;
+use super::relay;
 use super::slot::{Job, Outcome, Slot};
 use super::warden::Warden;
 use crate::engine::Cluster;
@@ -76,9 +77,10 @@ pub(super) struct Agents<'s> {
     has_seen_signal: bool,
 }
 
-/// Raises the limit on open files only as far as `slots` need, since jobs inherit it.
+/// Raises the limit on open files only as far as `slots` and jobs that have ended need, since jobs inherit it.
 fn allow_files(slots: usize) -> Result<(), String> {
-    let (limit, needed) = (getrlimit(Resource::Nofile), (FILES_PER_SLOT * slots + OTHER_FILES) as u64);
+    let (limit, needed) =
+        (getrlimit(Resource::Nofile), (FILES_PER_SLOT * slots + relay::lingering_pipes() + OTHER_FILES) as u64);
     // This keeps the monitor from holding files open, and from raising the limit later.
     sysinfo::set_open_files_limit(0);
     setrlimit(Resource::Nofile, Rlimit { current: limit.current.map(|current| current.max(needed)), ..limit })
@@ -143,6 +145,10 @@ impl<'s> Agents<'s> {
 
     fn watch_slots(&mut self, mailbox: &mut Mailbox) {
         self.last_tick = Instant::now();
+        if relay::lingering_pipes() > 0 {
+            // At the hard limit, the job that cannot start says so.
+            let _ = allow_files(self.agents.iter().map(|agent| agent.slots.len()).sum());
+        }
         for agent in &mut self.agents {
             agent.slots.iter_mut().flatten().for_each(|slot| slot.enforce(self.host.setup.timeout));
             (0..agent.slots.len()).for_each(|place| agent.tell_if_over(place, mailbox));
@@ -180,8 +186,8 @@ impl Agent {
                 self.tell_if_over(place, mailbox);
                 return failure.map_or(Ok(()), Err);
             }
-            (Order::Output(job, stream, bytes), _) if matches!(self.state, State::Working | State::Stopping) => {
-                mailbox.tell(self.number, News::Output(job, stream, bytes));
+            (Order::Output(written), _) if matches!(self.state, State::Working | State::Stopping) => {
+                mailbox.tell(self.number, News::Output(written));
             }
             _ if self.state != State::Working => {}
             (Order::Run(job), _) => next = (0..self.slots.len()).find(|&slot| !self.is_busy(slot)).zip(Some(job)),

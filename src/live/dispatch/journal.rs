@@ -8,6 +8,7 @@ use csv::ByteRecord;
 
 use super::Options;
 use super::commands::Command;
+use super::mail::Written;
 use super::monitor::GIB;
 use super::slot::{Attempt, Job, Outcome};
 use crate::engine::Weights;
@@ -132,9 +133,10 @@ impl Journal {
         Ok(())
     }
 
-    pub fn add_output(&self, line: usize, stream: usize, bytes: &[u8]) -> Result<()> {
-        let path = &output_paths(&self.output_folder(), line)[stream];
-        let file = OpenOptions::new().append(true).open(path);
+    pub fn add_output(&self, line: usize, Written { attempt, stream, bytes, .. }: &Written) -> Result<()> {
+        let path = &output_paths(&self.output_folder(), line)[*stream];
+        let moved = OpenOptions::new().append(true).open(of_attempt(path, *attempt));
+        let file = moved.or_else(|_| OpenOptions::new().append(true).create(true).open(path));
         file.and_then(|mut file| file.write_all(bytes)).map_err(|cause| Error::cannot_write(path, cause))
     }
 
@@ -183,7 +185,8 @@ fn recall(logged: &[u8], log: &Path, commands: &mut [Command], file: &Path) -> R
         let index = numbers.and_then(|(line, _)| commands.binary_search_by_key(&line, |command| command.line).ok());
         let (is_done, text) = (field(9) == Outcome::Done.to_string(), field(11));
         let is_same = index.is_some_and(|index| as_text(&commands[index].text) == text);
-        if is_unfinished && !is_same {
+        let is_begun = |index: usize| as_text(&commands[index].text).as_bytes().starts_with(&row[11]);
+        if is_unfinished && !is_same && (numbers.is_none() || index.is_some_and(is_begun)) {
             return Ok((place.byte(), None));
         }
         let (line, attempt) = numbers.ok_or_else(|| damaged(place.line() as usize))?;

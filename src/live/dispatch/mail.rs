@@ -18,6 +18,17 @@ const POLLS: std::ops::Range<Duration> = Duration::from_micros(20)..Duration::fr
 /// With this many letters unread, a job waits to write more.
 const FROM_SLOTS: usize = 64;
 
+/// More of a job's output. A process in the background can write it after the attempt's end.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Written {
+    pub index: usize,
+    pub attempt: u32,
+    /// Standard output (0) or error (1).
+    pub stream: usize,
+    #[serde(with = "packed")]
+    pub bytes: Vec<u8>,
+}
+
 #[derive(Serialize, Deserialize)]
 pub(super) enum Order {
     Run(Job),
@@ -30,7 +41,7 @@ pub(super) enum Order {
     /// No letter follows this one.
     Dismiss,
     /// From one of the agent's own slots, as is the next.
-    Output(usize, usize, Vec<u8>),
+    Output(Written),
     Ended(usize, Result<Attempt, String>),
 }
 
@@ -38,8 +49,7 @@ pub(super) enum Order {
 pub(super) enum News {
     /// The agent's host, and its GiB of memory.
     Hello(String, f64),
-    /// The job with this index has written more to standard output (0) or error (1).
-    Output(usize, usize, #[serde(with = "packed")] Vec<u8>),
+    Output(Written),
     Ended(Attempt),
     Report(Usage),
     Market(Message),
@@ -61,8 +71,8 @@ pub(super) struct Mailbox<'c> {
     ranks: Vec<usize>,
     local: VecDeque<Letter>,
     from_slots: (SyncSender<Letter>, Receiver<Letter>),
-    /// Other ranks and the slots take turns to come first, since the output of either can be endless.
-    is_remote_first: bool,
+    /// Other ranks, the slots and `local` take turns to come first, since the letters of each can be endless.
+    first_source: usize,
     last_letter: Instant,
 }
 
@@ -74,7 +84,7 @@ impl<'c> Mailbox<'c> {
             ranks,
             local: VecDeque::new(),
             from_slots: sync_channel(FROM_SLOTS),
-            is_remote_first: false,
+            first_source: 0,
             last_letter: Instant::now(),
         }
     }
@@ -104,11 +114,12 @@ impl<'c> Mailbox<'c> {
         let remote = || Some(postcard::from_bytes(&self.cluster.fetch()?).expect("the ranks run one build"));
         let poll = (self.last_letter.elapsed() / 8).clamp(POLLS.start, POLLS.end);
         let wait = if self.cluster.ranks() > 1 { wait.min(poll) } else { wait };
-        // Local letters come last, since they can beget each other without end while these wait.
-        self.is_remote_first ^= true;
-        let own = || self.from_slots.1.try_recv().ok();
-        let letter = if self.is_remote_first { remote().or_else(own) } else { own().or_else(remote) };
-        let letter = letter.or_else(|| self.local.pop_front());
+        self.first_source = (self.first_source + 1) % 3;
+        let letter = (self.first_source..self.first_source + 3).find_map(|source| match source % 3 {
+            0 => remote(),
+            1 => self.from_slots.1.try_recv().ok(),
+            _ => self.local.pop_front(),
+        });
         letter.or_else(|| self.from_slots.1.recv_timeout(wait).ok()).inspect(|_| self.last_letter = Instant::now())
     }
 }

@@ -169,10 +169,10 @@ impl<'a> Master<'a> {
                 self.known[agent].host = Some(host);
                 self.view.resources[agent] = Seen::new(self.setup.capacities[agent].cpus, memory);
             }
-            (News::Output(index, stream, bytes), _) => {
+            (News::Output(written), _) => {
                 self.journal
-                    .add_output(self.commands[index].line, stream, &bytes)
-                    .inspect_err(|_| self.courses[index].has_lost_output = true)?;
+                    .add_output(self.commands[written.index].line, &written)
+                    .inspect_err(|_| self.courses[written.index].has_lost_output = true)?;
             }
             (News::Ended(mut attempt), _) => {
                 if self.courses[attempt.index].has_lost_output {

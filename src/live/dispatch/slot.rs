@@ -13,7 +13,7 @@ use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use serde::{Deserialize, Serialize};
 
 use super::agent::Setup;
-use super::mail::Order;
+use super::mail::{Order, Written};
 use super::relay;
 use super::warden::{Guard, Warden};
 use crate::engine::leave_launcher;
@@ -115,12 +115,13 @@ impl Slot {
             let child = child.map_err(cannot_run)?;
             drop(command);
             running.store(child.id(), Ordering::Relaxed);
-            let tell = tell_output.clone();
-            let used = relay::wait(child, move |stream, bytes| tell(Order::Output(job.index, stream, bytes)));
+            let (tell, Job { index, attempt, .. }) = (tell_output.clone(), job);
+            let used =
+                relay::wait(child, move |stream, bytes| tell(Order::Output(Written { index, attempt, stream, bytes })));
             let used = used.map_err(cannot_run)?;
             running.store(0, Ordering::Relaxed);
             Ok(Attempt {
-                index: job.index,
+                index,
                 outcome: if used.status.success() { Outcome::Done } else { Outcome::Failed },
                 status: used.status.code().unwrap_or(128 + used.status.signal().unwrap_or(0)),
                 ended_after: started.elapsed(),
@@ -196,6 +197,10 @@ impl Slot {
 
     /// The job's shell has ended. With `None`, it could not be run at all.
     pub fn note_end(&mut self, attempt: Option<Attempt>) {
+        // It was in time after all, and a sweep now would hit the next job.
+        if self.group == Group::Condemned(Outcome::TimedOut) {
+            self.group = Group::InService;
+        }
         self.running = self.running.take().zip(attempt).map(|(running, mut attempt)| {
             // It may have ended while the news of that waited.
             let stopping = running.stopping.filter(|&(_, after)| attempt.ended_after >= after);

@@ -37,7 +37,7 @@ const ALGO: Key = Key::new(
     "NAME",
     "q-learning, sarsa, ppo, a2c, dqn or sac [default: q-learning for discrete observations, or else ppo]",
 );
-const UNTIL_RETURN: Key = Key::new("until-return", "R", "Stop once the learning curve reaches this mean return");
+const UNTIL_RETURN: Key = Key::new("until-return", "R", "Stop once this mean return is reached on 100 episodes");
 
 pub(super) const KIND: Kind = Kind {
     name: "gym",
