@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
+use dividend::Result;
 use dividend::live::dispatch::Options;
 use dividend::run::parse_duration;
 
@@ -23,7 +24,7 @@ pub fn command() -> Command {
         flag("policy", "NAME", "A heuristic for jobs, contract-net, or a run folder [default: llf-tracked]"),
         switch("learn", "Let the run's policy go on learning, into OUT/learned"),
         flag("out", "DIR", "Folder to write to [default: a new one in runs/]").value_parser(path.clone()),
-        switch("resume", "Run only the jobs that --out has not logged as done"),
+        switch("resume", "Run only the jobs that --out has not logged as done; flags default to its own"),
         flag("retries", "N", "Run a job that fails up to this many more times [default: 0]")
             .value_parser(value_parser!(u8)),
         time("timeout", "Stop a job after this long, and count it as failed"),
@@ -37,27 +38,35 @@ pub fn command() -> Command {
     ])
 }
 
-pub fn options(matches: &ArgMatches) -> Options {
-    fn list<T: Clone + Send + Sync + 'static>(matches: &ArgMatches, name: &str) -> Vec<T> {
-        matches.get_many(name).into_iter().flatten().cloned().collect()
+pub fn options(matches: &ArgMatches) -> Result<Options> {
+    fn list<T: Clone + Send + Sync + 'static>(matches: &ArgMatches, name: &str) -> Option<Vec<T>> {
+        Some(matches.get_many(name)?.cloned().collect())
     }
     let (path, time) =
         (|name| matches.get_one::<PathBuf>(name).cloned(), |name| matches.get_one::<Duration>(name).copied());
-    let defaults = Options::new(path("COMMANDS").expect("clap requires a file"));
-    Options {
-        policy: matches.get_one("policy").cloned().unwrap_or(defaults.policy),
-        learns: matches.get_flag("learn"),
-        out: path("out"),
-        resumes: matches.get_flag("resume"),
-        slots: list(matches, "slots"),
-        cpus: list(matches, "cpus"),
-        memory: list(matches, "mem"),
+    let (commands, resumes) = (path("COMMANDS").expect("clap requires a file"), matches.get_flag("resume"));
+    let mut defaults = match path("out") {
+        Some(out) if resumes => Options::resuming(commands, &out)?,
+        out => Options { out, resumes, ..Options::new(commands) },
+    };
+    let (policy, slots) = (matches.get_one::<String>("policy").cloned(), list(matches, "slots"));
+    // The earlier sizes were those of other agents.
+    if slots.as_ref().is_some_and(|slots| slots.len() != defaults.slots.len().max(1)) {
+        (defaults.cpus, defaults.memory) = Default::default();
+    }
+    Ok(Options {
+        learns: matches.get_flag("learn")
+            || (defaults.learns && policy.as_ref().is_none_or(|new| *new == defaults.policy)),
+        policy: policy.unwrap_or(defaults.policy),
+        slots: slots.unwrap_or(defaults.slots),
+        cpus: list(matches, "cpus").unwrap_or(defaults.cpus),
+        memory: list(matches, "mem").unwrap_or(defaults.memory),
         retries: matches.get_one::<u8>("retries").map_or(defaults.retries, |&retries| retries.into()),
-        timeout: time("timeout"),
+        timeout: time("timeout").or(defaults.timeout),
         every: time("every").unwrap_or(defaults.every),
         report_every: time("report-every").unwrap_or(defaults.report_every),
         shell: path("shell").unwrap_or(defaults.shell),
         seed: matches.get_one("seed").copied().unwrap_or(defaults.seed),
-        commands: defaults.commands,
-    }
+        ..defaults
+    })
 }

@@ -71,7 +71,7 @@ pub fn command() -> Command {
                 .about("Evaluate a run's policy; flags default to the run's own")
                 .arg(run())
                 .arg(config())
-                .args(flags(keys::SPEED, "Options"))
+                .args(flags(keys::SPEED, None))
                 .args(any_problem(|_| true))
                 .args(flags(keys::EVALUATION, "Evaluation")),
         )
@@ -97,7 +97,7 @@ fn decide() -> Command {
         .arg(subject.value_name("RUN | PROBLEM").required(true))
         .arg(Arg::new("policy").long("policy").value_name("NAME").help("One of the problem's heuristics"))
         .arg(config())
-        .args(flags(&keys::EVALUATION[..1], "Options"))
+        .args(flags(&keys::EVALUATION[..1], None))
         .args(any_problem(|_| true))
 }
 
@@ -129,7 +129,7 @@ fn experiment() -> Command {
                 .value_parser(setting)
                 .action(ArgAction::Append),
         )
-        .args(flags(keys::SPEED, "Options"))
+        .args(flags(keys::SPEED, None))
 }
 
 fn train(command: Command, kind: &Kind) -> Command {
@@ -148,7 +148,8 @@ fn compare(command: Command, kind: &Kind) -> Command {
         .args(flags(keys::SPEED, "Evaluation"))
 }
 
-fn flags<'a>(keys: impl IntoIterator<Item = &'a Key>, heading: &'static str) -> Vec<Arg> {
+fn flags<'a>(keys: impl IntoIterator<Item = &'a Key>, heading: impl Into<Option<&'static str>>) -> Vec<Arg> {
+    let heading = heading.into();
     let flag = |key: &Key| match Arg::new(key.name).long(key.name).help(key.help) {
         flag if key.form == Form::Switch => {
             flag.value_name("BOOL").num_args(0..=1).require_equals(true).default_missing_value("true")

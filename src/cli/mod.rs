@@ -47,7 +47,9 @@ pub fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     }
     let matches = flags::command().try_get_matches();
-    let is_dispatch = matches.as_ref().is_ok_and(|matches| matches.subcommand_name() == Some("dispatch"));
+    let options =
+        matches.as_ref().ok().and_then(|matches| matches.subcommand_matches("dispatch")).map(dispatch::options);
+    let is_dispatch = matches!(options, Some(Ok(_)));
     cluster.broadcast(&mut if is_dispatch { AGENT.to_vec() } else { Vec::new() });
     let progress = Progress::new();
     let mut driver = (!is_dispatch).then(|| Driver::new(&cluster, &interrupt, |event| progress.show(&event)));
@@ -64,12 +66,12 @@ pub fn main() -> ExitCode {
     if flags::STOPPABLE.contains(&command) {
         catch_signals(&interrupt);
     }
-    let output = match &mut driver {
-        Some(driver) => execute(command, matches, driver),
-        None => live::dispatch::dispatch(&cluster, &dispatch::options(matches), &interrupt, |event| {
-            progress.show_dispatch(&event)
-        })
-        .map(dispatched),
+    let output = match options {
+        None => execute(command, matches, driver.as_mut().expect("every other command has a driver")),
+        Some(options) => options.and_then(|options| {
+            live::dispatch::dispatch(&cluster, &options, &interrupt, |event| progress.show_dispatch(&event))
+                .map(dispatched)
+        }),
     };
     progress.clear();
     let printed = output.and_then(|output| {

@@ -37,10 +37,10 @@ pub use setting::parse_duration;
 pub use summary::{Stop, Summary};
 
 /// The version of everything in a run folder.
-const FORMAT: u32 = 1;
+pub(crate) const FORMAT: u32 = 1;
 
 /// Refuses a file that a later release wrote.
-fn check_format(path: &std::path::Path, format: u32) -> crate::Result<()> {
+pub(crate) fn check_format(path: &std::path::Path, format: u32) -> crate::Result<()> {
     if format > FORMAT {
         let cause = format!("format version {format} is newer than this release's {FORMAT}: upgrade dividend");
         return Err(crate::Error::in_file(path, cause));

@@ -108,6 +108,18 @@ fn a_log_that_an_editor_has_saved_loses_no_row() {
 }
 
 #[test]
+fn a_resumed_dispatch_keeps_its_options_unless_flags_replace_them() {
+    let sandbox = Sandbox::new();
+    sandbox.write("commands", "echo {1..3}\n");
+    sandbox.json("dispatch commands --shell bash --slots 1,1,1 --cpus 1,2,3 --timeout 0.5s --out out");
+    sandbox.write("commands", "echo {1..3}\necho {4..6}\nsleep 1\n");
+    sandbox.fails("dispatch commands --out out --resume", 1, "1 of 3 jobs are not done");
+    assert_eq!(sandbox.text("out/output/2.out"), "4 5 6\n");
+    let summary = sandbox.json("dispatch commands --out out --resume --timeout 1h --slots 1,1");
+    assert_eq!((&summary["done"], summary["attempts"].as_array().unwrap().len()), (&1.into(), 2));
+}
+
+#[test]
 fn a_retry_waits_for_all_of_the_attempt_that_timed_out_and_none_escapes() {
     let sandbox = Sandbox::new();
     sandbox.write("tool", "trap 'sleep 0.3; rm result; exit' TERM; touch result; sleep 600 & wait\n");

@@ -20,6 +20,7 @@ const LOG: &str = "jobs.csv";
 const GRID: &str = "grid.toml";
 const OUTPUT: &str = "output";
 pub(super) const LEARNED: &str = "learned";
+pub(super) const OPTIONS: &str = "options.json";
 const DRAIN: &str = "drain";
 const HEADER: &str = "job,attempt,agent,host,submit,start,runtime,cpus,mem,outcome,status,command";
 const COLUMNS: usize = 12;
@@ -53,7 +54,7 @@ impl Journal {
             None => Folder::claim_new("dispatch")?,
             Some(out) if options.resumes && out.join(LOG).exists() => Folder::claim(out)?,
             Some(out) if options.resumes => return Err(Error::in_file(out, "there is no dispatch here to resume")),
-            Some(out) => Folder::claim_unused(out, &[LOG, GRID, OUTPUT, LEARNED, CONFIG])?,
+            Some(out) => Folder::claim_unused(out, &[LOG, GRID, OPTIONS, OUTPUT, LEARNED, CONFIG])?,
         };
         let path = folder.path().join(LOG);
         let cannot_write = |cause| Error::cannot_write(&path, cause);
@@ -64,6 +65,7 @@ impl Journal {
         for name in [OUTPUT, DRAIN] {
             fs::create_dir_all(folder.path().join(name)).map_err(|cause| Error::cannot_write(folder.path(), cause))?;
         }
+        folder.write(OPTIONS, options.to_stored()?)?;
         let mut journal = Self { folder, log: file, length };
         match unfinished {
             Some(row) => journal.append(&row)?,
