@@ -48,6 +48,7 @@ fn every_format_and_spelling_gives_the_same_jobs() {
         &format!(
             "{SWF}1 0 5 60 2 -1 -1 2 600 524288 2 1 1 1 1 1 -1 -1\n1 0 9 30 2 -1 -1 2 600 524288 3 1 1 1 1 1 -1 -1\n"
         ),
+        "submit,runtime,cpus,mem,limit,outcome\n0,90,2,1,600,done\n5,1,1,1,1,stopped\n3600,7200,8,,,timed-out\n",
         &format!("# submit, runtime, cpus\n{CSV}"),
         &SWF.replace(' ', "\t"),
         &SACCT.replace('\n', "|\n"),

@@ -23,6 +23,20 @@ fn a_short_run_balances_far_better_than_llf_on_any_number_of_resources() {
 }
 
 #[test]
+fn it_learns_from_a_log_whose_jobs_all_came_at_once() {
+    let sandbox = Sandbox::new();
+    let rows: String = (0..600).map(|job| format!("0,{},{}\n", 100 + job * 37 % 900, 1 + job % 4)).collect();
+    sandbox.write("burst.csv", format!("submit,runtime,cpus\n{rows}"));
+    sandbox.write("grid.toml", "trace = 'burst.csv'\ndowntime = 0\nresource = [{ cpu = 16, mem = 1, count = 3 }]");
+    for seed in 1..=3 {
+        sandbox.json(&format!("train jobs --config grid.toml --workers 2 --seed {seed} --out {seed}"));
+        let compared = sandbox.json(&format!("compare jobs --policies llf-tracked,{seed}"));
+        let [rival, learned] = [0, 1].map(|place| metric(&compared["policies"][place], "mean_response"));
+        assert!(learned < 1.2 * rival, "{learned} against {rival}");
+    }
+}
+
+#[test]
 fn on_a_log_it_responds_sooner_than_llf_and_never_sees_the_last_jobs() {
     let sandbox = Sandbox::new();
     let train = |out: &str| sandbox.json(&format!("train jobs --trace log.csv --steps 1e6 --workers 2 --out {out}"));

@@ -92,6 +92,9 @@ impl<'s> Desk<'s> {
         let report = request.resources.map(|all| all.iter().map(|one| self.seen(one)).collect::<Result<Vec<_>, _>>());
         let (report, job) = (report.transpose()?, request.job.map(|job| self.usage(&job)).transpose()?);
         match (report.as_ref().unwrap_or(&self.view.resources).len(), self.tied_to) {
+            (0, _) if report.is_some() => {
+                return Err("`resources` is empty: give those that are away as not `present`".to_owned());
+            }
             (0, _) => return Err("no report with any `resources` has come yet".to_owned()),
             (count, Some(tied_to)) if count != tied_to => {
                 return Err(format!("this policy fits {tied_to} resources only"));

@@ -149,7 +149,7 @@ impl Columns {
             nodes: table.column(&["nnodes", "allocnodes"]),
             limit: table.column(LIMIT),
             limit_minutes: table.column(&["timelimitraw"]),
-            state: table.column(&["state"]),
+            state: table.column(&["state", "outcome"]),
             job_id: table.column(JOB_ID),
             is_slurm: table.is_unquoted() || table.column(&["state", "reqmem"]).is_some(),
         };
@@ -171,8 +171,9 @@ impl Columns {
     fn reason_to_skip(&self, row: &Row) -> Option<&'static str> {
         // A step is `123.batch` or `123.0`. Other logs may well have dots in their ids.
         let is_step = |id: &str| id.starts_with(|first: char| first.is_ascii_digit()) && id.contains('.');
-        let is_unfinished =
-            |state: &str| ["RUNNING", "PENDING", "SUSPENDED"].iter().any(|other| state.eq_ignore_ascii_case(other));
+        let is_unfinished = |state: &str| {
+            ["RUNNING", "PENDING", "SUSPENDED", "STOPPED"].iter().any(|other| state.eq_ignore_ascii_case(other))
+        };
         if self.is_slurm && self.job_id.is_some_and(|column| is_step(row.text(column))) {
             Some("that are job steps")
         } else {

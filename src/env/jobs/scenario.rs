@@ -171,14 +171,21 @@ impl Scenario {
         let scale = |part: usize| {
             self.load.filter(|_| offered[part] > 0.0).map_or(1.0, |load| offered[part] / load / capacity[part])
         };
-        let seconds = self.jobs[jobs.end - 1].submit - origin;
-        Simulation::new(
-            self,
-            Arrivals::Logged { jobs, origin },
-            seconds,
-            [scale(0) / pressure, scale(1) / pressure],
-            rng,
-        )
+        let scale = [scale(0) / pressure, scale(1) / pressure];
+        let mut seconds = self.jobs[jobs.end - 1].submit - origin;
+        if span == Span::Training {
+            // What a burst's placements cost shows only after its last arrival.
+            let window = &self.jobs[jobs.clone()];
+            let draining = |part: usize| {
+                window.iter().map(|job| [job.cpu, job.mem][part] * job.seconds).sum::<f64>()
+                    / (scale[part] * capacity[part])
+            };
+            let least = draining(0).max(draining(1));
+            if seconds < least / 2.0 {
+                seconds = 2.0 * least + 4.0 * self.report_every;
+            }
+        }
+        Simulation::new(self, Arrivals::Logged { jobs, origin }, seconds, scale, rng)
     }
 
     /// The mean seconds between generated jobs.
