@@ -62,6 +62,12 @@ pub(crate) fn prefetch<T>(rows: &[T], index: u32) {
     }
 }
 
+/// One of `items`, each as likely.
+#[inline(always)]
+pub(crate) fn any_of<T>(mut items: impl Iterator<Item = T> + Clone, rng: &mut Rng) -> Option<T> {
+    items.nth(below(rng, items.clone().count()))
+}
+
 /// A uniform number in `0..bound`. Spelt out, so that a new `rand` cannot change a stored run's future.
 #[inline]
 pub(crate) fn below(rng: &mut Rng, bound: usize) -> usize {

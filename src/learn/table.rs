@@ -13,7 +13,7 @@ use super::td::diverged;
 use super::{Td, Traces};
 use crate::engine::wire::{self, packed};
 use crate::engine::{Learner, Rng, Verdict, Weights, Work};
-use crate::env::{Actor, Batched, Sight, Step, below};
+use crate::env::{Actor, Batched, Sight, Step, any_of};
 use crate::{Error, Result};
 
 /// The step size has halved after this many visits.
@@ -103,8 +103,8 @@ impl Playing<'_> {
         let (row, legal) = (&self.memory.q[first_place(sight)..], sight.legal_actions());
         let best = legal.clone().map(|action| row[action].value).fold(f32::MIN, f32::max);
         let explores = rng.random::<f32>() < epsilon;
-        let mut choices = legal.filter(|&action| explores || row[action].value >= best);
-        choices.nth(below(rng, choices.clone().count())).unwrap_or(0)
+        let choices = legal.filter(|&action| explores || row[action].value >= best);
+        any_of(choices, rng).unwrap_or(0)
     }
 }
 

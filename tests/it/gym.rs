@@ -40,8 +40,24 @@ fn every_learner_finds_the_best_return_of_a_users_environment_and_honours_its_ma
             && metric(&compared["policies"][1], "mean_return") == 0.25
     );
     let mut desk = Desk::open(&sandbox, "q-learning");
-    assert_eq!(desk.ask(json!({ "observation": 3, "action_mask": [0, 1, 1] })), json!({ "action": 6 }));
-    assert!(desk.ask(json!({ "observation": 10 }))["error"].is_string());
+    assert_eq!(desk.ask(json!({ "observation": [11, [1]], "action_mask": [0, 1, 1] })), json!({ "action": 6 }));
+    for outside in [json!(3), json!([1, [1]]), json!([15, [0]])] {
+        assert!(desk.ask(json!({ "observation": outside }))["error"].is_string());
+    }
+}
+
+#[test]
+fn a_network_learns_from_observations_in_any_units_and_its_policy_takes_them_raw() {
+    let Some(sandbox) = with_gymnasium() else { return };
+    let train = "train gym --id user_envs:Gauge-v0 --workers 2 --steps 20000";
+    assert!(metric(&sandbox.json(&format!("{train} --scale 1")), "mean_return") < 0.7);
+    assert!(metric(&sandbox.json(&format!("{train} --out run")), "mean_return") > 0.9);
+    assert!(metric(&sandbox.json("resume run --steps 21000"), "mean_return") > 0.9);
+    let mut desk = Desk::open(&sandbox, "run");
+    for (observation, action) in [([99_500.0, 1e-4], 0), ([100_500.0, 1e-4], 1), ([100_500.0, -1e-4], 0)] {
+        assert_eq!(desk.ask(json!({ "observation": observation })), json!({ "action": action }));
+    }
+    sandbox.fails(&format!("{train} --scale 1,2,3"), 2, "expected 1 or 2 numbers");
 }
 
 #[test]

@@ -73,3 +73,21 @@ class Fickle(gymnasium.Env):
 
 
 gymnasium.register("Fickle-v0", Fickle)
+
+
+class Gauge(gymnasium.Env):
+    """Action 1 pays if the pressure is above 100,000 and the flow above 0, or neither is. Otherwise action 0 pays."""
+
+    action_space, observation_space = spaces.Discrete(2), spaces.Box(-numpy.inf, numpy.inf, (2,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.reading = self.np_random.uniform([99_000, -2e-4], [101_000, 2e-4])
+        return self.reading, {}
+
+    def step(self, action):
+        pressure, flow = self.reading
+        return self.reading, float(action == ((pressure > 100_000) == (flow > 0))), True, False, {}
+
+
+gymnasium.register("Gauge-v0", Gauge)

@@ -10,7 +10,7 @@ import socket
 import struct
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 HEADER = struct.Struct("=II")
@@ -57,6 +57,23 @@ def numbering(space: Any) -> tuple[int, Callable[[Any], int]] | None:
     return (math.prod(count for count, _ in parts), combined) if len(parts) == len(subspaces) else None
 
 
+def digits(space: Any, pointer: str = "") -> Iterator[tuple[str, int, int]]:
+    """Where each digit of a state's number is in an observation as JSON, its first value, and its count."""
+    import numpy
+    from gymnasium import spaces
+
+    if isinstance(space, spaces.Discrete):
+        yield pointer, int(space.start), int(space.n)
+    elif isinstance(space, spaces.Tuple | spaces.Dict):
+        for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
+            yield from digits(part, f"{pointer}/{str(key).replace('~', '~0').replace('/', '~1')}")
+    else:
+        is_binary = isinstance(space, spaces.MultiBinary)
+        for place in numpy.ndindex(space.shape):
+            first, count = (0, 2) if is_binary else (int(space.start[place]), int(space.nvec[place]))
+            yield "/".join([pointer, *map(str, place)]), first, count
+
+
 def flat(array: Any) -> Any:
     import numpy
 
@@ -89,7 +106,12 @@ class Lanes:
 
     def describe(self) -> bytes:
         states = self.numbering and min(self.numbering[0], 2**63)
-        sizes = {"states": states, "inputs": self.spaces.flatdim(self.space), "actions": len(self.all_legal)}
+        sizes: dict[str, Any] = {
+            "states": states,
+            "inputs": self.spaces.flatdim(self.space),
+            "actions": len(self.all_legal),
+        }
+        sizes["digits"] = list(digits(self.space)) if states and states < 2**63 else []
         return json.dumps({**sizes, "first_action": self.first_action, "space": str(self.space)}).encode()
 
     def encoder(self, is_numbered: bool) -> Callable[[Any], bytes]:

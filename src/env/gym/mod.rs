@@ -1,10 +1,11 @@
 //! Gymnasium environments with discrete actions, stepped in batches by a Python child for each worker.
 
 mod child;
+mod scaling;
 
 use std::ops::Range;
 use std::path::PathBuf;
-use std::sync::Mutex;
+use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use rand::Rng as _;
@@ -13,7 +14,8 @@ use serde::{Deserialize, Serialize};
 use super::{Actor, Batched, Sight, Step};
 use crate::engine::{Rng, Work, stream};
 use crate::{Error, Result};
-use child::{Child, Order};
+use child::{Answer, Child, Order};
+pub use scaling::Scaling;
 
 /// Which environment, and how to run it.
 #[derive(Debug, Clone)]
@@ -37,6 +39,8 @@ pub struct Setup {
 pub struct Spaces {
     /// The number of observations, if they can be counted.
     pub states: Option<u64>,
+    /// The parts of a counted observation, highest digit first: a JSON pointer, the first value and the count.
+    pub digits: Vec<(String, i64, u64)>,
     /// The length of an observation as a vector.
     pub inputs: usize,
     /// The number of actions.
@@ -45,6 +49,20 @@ pub struct Spaces {
     pub first_action: i64,
     /// The observation space in Gymnasium's words.
     pub space: String,
+}
+
+impl Spaces {
+    /// The state of an observation in the form that the environment gives it.
+    pub fn state_of(&self, observation: &serde_json::Value) -> Option<u64> {
+        self.digits.iter().try_fold(0, |state, (pointer, first, count)| {
+            let value = observation.pointer(pointer)?;
+            let whole = value.as_i64().or(value.as_bool().map(i64::from))?;
+            u64::try_from(whole.checked_sub(*first)?)
+                .ok()
+                .filter(|digit| digit < count)
+                .map(|digit| state * count + digit)
+        })
+    }
 }
 
 /// A Gymnasium environment.
@@ -75,6 +93,8 @@ pub struct Observed<'g> {
     pub gym: &'g Gym,
     /// Whether an observation is the one number of its state, for a table, or a vector.
     pub is_numbered: bool,
+    /// Applied to each vector.
+    pub scaling: Option<&'g Scaling>,
 }
 
 impl Gym {
@@ -92,6 +112,10 @@ impl Gym {
     fn fresh_child(&self) -> std::result::Result<Child, String> {
         let waiting = self.fresh.lock().expect("nothing panics under the lock").pop();
         waiting.map_or_else(|| Child::start(&self.setup).map(|(child, _)| child), Ok)
+    }
+
+    fn idle(&self) -> MutexGuard<'_, Vec<Child>> {
+        self.idle.lock().expect("nothing panics under the lock")
     }
 
     /// What the environment takes and gives.
@@ -115,12 +139,16 @@ struct Pool {
 }
 
 impl Observed<'_> {
+    fn look(&self, answer: &mut Answer, sight: &mut Sight) -> std::result::Result<(), String> {
+        answer.sight(sight).map(|()| self.scaling.iter().for_each(|scaling| scaling.apply(&mut sight.observation)))
+    }
+
     fn reset(&self, mut child: Child, seeds: impl Iterator<Item = i64>) -> std::result::Result<Pool, String> {
         let orders: Vec<Order> =
             (0..).zip(seeds).map(|(lane, seed)| Order { lane, action: Order::RESET, seed }).collect();
         let (mut answer, mut sights) =
             (child.ask(&orders, self.is_numbered, self.sizes())?, vec![Sight::default(); orders.len()]);
-        sights.iter_mut().try_for_each(|sight| answer.sight(sight))?;
+        sights.iter_mut().try_for_each(|sight| self.look(&mut answer, sight))?;
         answer.finish()?;
         Ok(Pool { child, sights })
     }
@@ -135,10 +163,10 @@ impl Observed<'_> {
         let (mut answer, mut next) = (pool.child.ask(orders, self.is_numbered, self.sizes())?, Sight::default());
         for order in orders {
             let (transition, sight) = (answer.transition()?, &mut pool.sights[order.lane as usize]);
-            answer.sight(&mut next)?;
+            self.look(&mut answer, &mut next)?;
             visit(order.lane as usize, &Step { from: sight, action: order.action as usize, transition, to: &next });
             if transition.has_ended || transition.is_cut_off {
-                answer.sight(&mut next)?;
+                self.look(&mut answer, &mut next)?;
             }
             std::mem::swap(sight, &mut next);
         }
@@ -156,12 +184,12 @@ impl Observed<'_> {
         seed: u64,
         mut choose: impl FnMut(&Sight, &mut Rng) -> usize,
     ) -> Result<Vec<Played>> {
-        let (count, idle) = (episodes.clone().count(), || self.gym.idle.lock().expect("nothing panics under the lock"));
+        let count = episodes.clone().count();
         let mut rngs: Vec<Rng> = episodes.map(|index| stream(seed, "evaluation", index)).collect();
         let seeds: Vec<i64> = rngs.iter_mut().map(seed_from).collect();
         let (lanes, mut played) = (self.lanes().min(count), vec![Played::default(); count]);
         let mut play = || {
-            let child = idle().pop();
+            let child = self.gym.idle().pop();
             let child = child.map_or_else(|| self.gym.fresh_child(), Ok)?;
             let (mut pool, mut episode_of) =
                 (self.reset(child, seeds[..lanes].iter().copied())?, Vec::from_iter(0..lanes));
@@ -172,7 +200,7 @@ impl Observed<'_> {
                 };
                 let orders: Vec<Order> = episode_of.iter().enumerate().filter_map(order).collect();
                 if orders.is_empty() {
-                    idle().push(pool.child);
+                    self.gym.idle().push(pool.child);
                     return Ok(());
                 }
                 self.step(&mut pool, &orders, |lane, Step { transition, .. }| {

@@ -9,7 +9,7 @@ use super::replay::{Batch, Replay, Sampling};
 use super::sac::FOLLOW;
 use super::{Agent, Settings};
 use crate::engine::{Rng, Weights};
-use crate::env::{Sight, Step, below};
+use crate::env::{Sight, Step, any_of};
 
 const LAST_EPSILON: f32 = 0.01;
 
@@ -82,12 +82,11 @@ impl Dqn {
 
 impl Agent for Dqn {
     fn act(&mut self, sight: &Sight, expert: Option<usize>, rng: &mut Rng) -> usize {
-        let (epsilon, mut actions) = (
+        let (epsilon, actions) = (
             (1.0 - self.replay.steps as f32 / self.exploring_steps as f32).max(LAST_EPSILON),
             legal_actions(&sight.legal),
         );
-        let random =
-            || (rng.random::<f32>() < epsilon).then(|| actions.nth(below(rng, actions.clone().count()))).flatten();
+        let random = || (rng.random::<f32>() < epsilon).then(|| any_of(actions, rng)).flatten();
         let guided = expert.filter(|_| 5 * self.replay.steps < self.exploring_steps).or_else(random);
         guided.unwrap_or_else(|| {
             argmax(self.online.net.outputs(&sight.observation, &mut self.buffers.scratch), &sight.legal)

@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use super::rule::discount_over;
 use super::{Rollout, Sarsa};
 use crate::engine::{Rng, Work};
-use crate::env::below;
 use crate::env::jobs::{Choice, Event, Scheduler, Scheduling, View};
+use crate::env::{any_of, below};
 use crate::learn::net::{Hidden, Net};
 use crate::learn::{Instructions, Td, Traces};
 use crate::{Error, Result};
@@ -86,9 +86,8 @@ impl Sight {
     fn explore(&mut self, view: &View, net: &Net, epsilon: f32, rng: &mut Rng) -> (Hidden, usize) {
         self.look(view);
         let hidden = net.hidden(&self.input);
-        let mut actions = self.actions(view);
-        let random =
-            (rng.random::<f32>() < epsilon).then(|| actions.nth(below(rng, actions.clone().count()))).flatten();
+        let actions = self.actions(view);
+        let random = (rng.random::<f32>() < epsilon).then(|| any_of(actions, rng)).flatten();
         let action = match random {
             Some(action) => action,
             None => self.greedy(view, net, &hidden),

@@ -11,7 +11,7 @@ use super::rule::discount_over;
 use super::scores::{Context, FRESH, Features, INPUTS, Scores};
 use super::{Rollout, Sarsa};
 use crate::engine::{Rng, Work};
-use crate::env::below;
+use crate::env::any_of;
 use crate::env::jobs::{Choice, Event, Scheduler, Scheduling, Seen, Usage, View};
 use crate::learn::net::{MAX_HIDDEN, Net};
 use crate::learn::{Instructions, Td};
@@ -164,10 +164,7 @@ impl<E: Scheduling> Rollout for Training<'_, E> {
                             let view = self.problem.view(&state.episode);
                             let mut index = state.memory.scores.best(view, &sarsa.net);
                             if rng.random::<f32>() < td.epsilon {
-                                index = view
-                                    .present()
-                                    .nth(below(rng, view.present().count()))
-                                    .map_or(index, |(index, _)| index);
+                                index = any_of(view.present(), rng).map_or(index, |(index, _)| index);
                             }
                             let choice = state.memory.send_to(index, view);
                             self.problem.decide(&mut state.episode, choice);

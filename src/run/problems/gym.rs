@@ -1,6 +1,7 @@
 //! `train gym`.
 
 use std::path::PathBuf;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use rayon::prelude::*;
@@ -9,9 +10,9 @@ use serde_json::{Value, json};
 
 use super::networks::{self, BATCH, BUFFER, HIDDEN, UPDATE_EVERY};
 use super::td::{self, ALPHA, EPSILON, GAMMA, LAMBDA, TRACES};
-use crate::engine::{Rng, Work};
-use crate::env::gym::{Gym, Observed, Played, Setup};
-use crate::env::{Batched, Sight, below};
+use crate::engine::{Rng, Weights, Work};
+use crate::env::gym::{Gym, Observed, Played, Scaling, Setup};
+use crate::env::{Batched, Sight};
 use crate::input::Inputs;
 use crate::learn::deep::{self, Deep, Dqn, OnPolicy, Sac, Sampling};
 use crate::learn::table::{self, Table, Target};
@@ -38,6 +39,9 @@ const ALGO: Key = Key::new(
     "q-learning, sarsa, ppo, a2c, dqn or sac [default: q-learning for discrete observations, or else ppo]",
 );
 const UNTIL_RETURN: Key = Key::new("until-return", "R", "Stop once this mean return is reached on 100 episodes");
+const CENTER: Key =
+    Key::new("center", "X,X", "Taken from a network's inputs; one for all, or one each [default: measured]");
+const SCALE: Key = Key::new("scale", "X,X", "Then divides them; 1 leaves them as they are [default: measured]");
 
 pub(super) const KIND: Kind = Kind {
     name: "gym",
@@ -45,7 +49,21 @@ pub(super) const KIND: Kind = Kind {
     examples: "dividend train gym --id FrozenLake-v1
 dividend train gym --id my_module:MyEnv-v0 --algo ppo --steps 1e6 --python .venv/bin/python",
     problem_keys: &[ID, ENV_ARGS, PYTHON, LANES, STEP_CAP, STEP_TIMEOUT],
-    learner_keys: &[ALGO, UNTIL_RETURN, ALPHA, GAMMA, LAMBDA, EPSILON, TRACES, HIDDEN, BATCH, BUFFER, UPDATE_EVERY],
+    learner_keys: &[
+        ALGO,
+        UNTIL_RETURN,
+        ALPHA,
+        GAMMA,
+        LAMBDA,
+        EPSILON,
+        TRACES,
+        HIDDEN,
+        BATCH,
+        BUFFER,
+        UPDATE_EVERY,
+        CENTER,
+        SCALE,
+    ],
     heuristics: &["random"],
     quality: &[("mean_return", true)],
     trade_off: None,
@@ -56,6 +74,7 @@ dividend train gym --id my_module:MyEnv-v0 --algo ppo --steps 1e6 --python .venv
 /// A state's number travels as an `f32`, which counts this far.
 const MAX_TABLE: u64 = 1 << 24;
 const MAX_INPUTS: usize = 1 << 20;
+const FIRST_LAYER: &str = "layer0";
 
 #[derive(Clone, Copy, PartialEq, strum::EnumString, strum::Display, strum::VariantNames)]
 #[strum(serialize_all = "kebab-case", ascii_case_insensitive)]
@@ -73,6 +92,8 @@ choices!(Algo);
 struct GymProblem {
     gym: Gym,
     id: String,
+    /// Of the network in training. A policy has it folded in, and takes observations as they come.
+    scaling: OnceLock<Scaling>,
 }
 
 fn load(config: &mut Config, _inputs: &mut Inputs) -> Result<Box<dyn Problem>> {
@@ -87,7 +108,7 @@ fn load(config: &mut Config, _inputs: &mut Inputs) -> Result<Box<dyn Problem>> {
         step_cap: config.within_or(&STEP_CAP, 1..=1 << 40, 10_000)?,
         timeout: config.get_or(&STEP_TIMEOUT, Duration::from_secs(300))?,
     };
-    Ok(Box::new(GymProblem { id: setup.id.clone(), gym: Gym::new(setup)? }))
+    Ok(Box::new(GymProblem { id: setup.id.clone(), gym: Gym::new(setup)?, scaling: OnceLock::new() }))
 }
 
 type Choose = Box<dyn FnMut(&Sight, &mut Rng) -> usize>;
@@ -103,13 +124,9 @@ impl GymProblem {
     }
 
     fn player(&self, policy: Policy) -> Result<(Observed<'_>, Choose)> {
-        let observed = |is_numbered| Observed { gym: &self.gym, is_numbered };
+        let observed = |is_numbered| Observed { gym: &self.gym, is_numbered, scaling: None };
         Ok(match policy {
-            Policy::Heuristic(_) => {
-                let any =
-                    |sight: &Sight, rng: &mut Rng| sight.legal_actions().nth(below(rng, sight.legal_actions().count()));
-                (observed(self.states().is_some()), Box::new(move |sight, rng| any(sight, rng).unwrap_or(0)))
-            }
+            Policy::Heuristic(_) => (observed(self.states().is_some()), Box::new(Sight::random_action)),
             Policy::Learned(model) if model.shape("q").is_some() => {
                 let greedy = table::Greedy::new(model, self.states().unwrap_or(0), self.gym.spaces().actions)?;
                 (observed(true), Box::new(move |sight, _| greedy.choose(sight)))
@@ -143,19 +160,39 @@ impl GymProblem {
             Algo::Sarsa => (Target::Taken, td::read_with_traces(config, Td { epsilon: 0.05, ..defaults })?),
             _ => (Target::Best, td::read(config, defaults)?),
         };
-        let learner = Table { environment: Observed { gym: &self.gym, is_numbered: true }, states, target, td };
+        let learner =
+            Table { environment: Observed { gym: &self.gym, is_numbered: true, scaling: None }, states, target, td };
         Ok(Recipe {
             bytes_per_worker: 9 * states * spaces.actions,
             ..Recipe::new(algo, workers, Work::steps(1024), Work::steps(1_000_000), build(learner))
         })
     }
 
+    /// It is recorded, so that every rank and every sitting has the same, even if the environment ignores its seed.
+    fn read_scaling(&self, config: &mut Config, seed: u64) -> Result<Scaling> {
+        let scaling = match (config.get(&CENTER)?, config.get(&SCALE)?) {
+            (None, None) => Scaling::measure(&self.gym, seed)?,
+            (center, scale) => Scaling { center: center.unwrap_or(vec![0.0]), scale: scale.unwrap_or(vec![1.0]) },
+        };
+        let inputs = self.gym.spaces().inputs;
+        for (key, values, least) in [(&CENTER, &scaling.center, f32::MIN), (&SCALE, &scaling.scale, f32::MIN_POSITIVE)]
+        {
+            if ![1, inputs].contains(&values.len()) || !values.iter().all(|value| (least..=f32::MAX).contains(value)) {
+                return Err(config.fault(key, format!("expected 1 or {inputs} numbers, and a scale above 0")));
+            }
+            config.record(key, values.clone());
+        }
+        Ok(scaling)
+    }
+
     fn network_recipe(&self, algo: Algo, config: &mut Config, workers: usize) -> Result<Recipe<'_>> {
-        let observed = Observed { gym: &self.gym, is_numbered: false };
-        if observed.sizes().0 > MAX_INPUTS {
+        if self.gym.spaces().inputs > MAX_INPUTS {
             return Err(config.fault(&ID, format!("an observation has more than the limit of {MAX_INPUTS} numbers")));
         }
         let (replays, seed) = (matches!(algo, Algo::Dqn | Algo::Sac), config.get_or(&SEED, 0)?);
+        let scaling = Some(self.read_scaling(config, seed)?).filter(|scaling| !scaling.is_identity());
+        let scaling = scaling.map(|scaling| self.scaling.get_or_init(|| scaling));
+        let observed = Observed { gym: &self.gym, is_numbered: false, scaling };
         let (alpha, gamma, batch, steps) = match algo {
             Algo::Ppo => (1e-3, 0.99, 512, 200_000),
             Algo::A2c => (2e-3, 0.98, 256, 600_000),
@@ -193,18 +230,11 @@ impl GymProblem {
 }
 
 #[derive(Deserialize)]
-#[serde(untagged, expecting = "`observation` must be a number or a list of numbers")]
-enum Observation {
-    State(u32),
-    Vector(Vec<f32>),
-}
-
-#[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Request {
     #[serde(rename = "id")]
     _id: Option<serde::de::IgnoredAny>,
-    observation: Observation,
+    observation: Value,
     action_mask: Option<Vec<Value>>,
 }
 
@@ -238,6 +268,16 @@ impl Problem for GymProblem {
         Some(Sample { episodes: 100, seed: sample.seed ^ (1 << 63) })
     }
 
+    fn complete(&self, weights: Weights) -> Weights {
+        let (Some(scaling), Some(&[rows, outputs]), Ok(mut layer)) =
+            (self.scaling.get(), weights.shape(FIRST_LAYER), weights.values(FIRST_LAYER))
+        else {
+            return weights;
+        };
+        scaling.fold_into(&mut layer, outputs);
+        weights.with(FIRST_LAYER, &[rows, outputs], &layer)
+    }
+
     fn evaluate(&self, policy: Policy, sample: Sample) -> Result<Metrics> {
         let played = self.play(policy, sample)?;
         let metric = |name, part: fn(&Played) -> f64| Metric::of_samples(name, played.iter().map(part));
@@ -262,13 +302,13 @@ impl Problem for GymProblem {
 
     fn decider(&self, policy: Policy, mut rng: Rng) -> Result<Decider<'_>> {
         let ((observed, mut choose), spaces) = (self.player(policy)?, self.gym.spaces());
-        let states = spaces.states.unwrap_or(0);
         Ok(decider(move |Request { observation, action_mask, .. }| {
-            let observation = match observation {
-                Observation::State(state) if observed.is_numbered && u64::from(state) < states => vec![state as f32],
-                Observation::Vector(vector) if !observed.is_numbered && vector.len() == spaces.inputs => vector,
-                _ if observed.is_numbered => return Err(format!("`observation` must be a state below {states}")),
-                _ => return Err(format!("`observation` must be a list of {} numbers", spaces.inputs)),
+            let observation = if observed.is_numbered {
+                let state = spaces.state_of(&observation);
+                vec![state.ok_or_else(|| format!("`observation` must be in {:.200}", spaces.space))? as f32]
+            } else {
+                let vector = Vec::deserialize(observation).ok().filter(|vector| vector.len() == spaces.inputs);
+                vector.ok_or_else(|| format!("`observation` must be a list of {} numbers", spaces.inputs))?
             };
             let is_legal = |flag: &Value| *flag == true || flag.as_f64().is_some_and(|flag| flag != 0.0);
             let legal = action_mask.map_or(vec![true; spaces.actions], |mask| mask.iter().map(is_legal).collect());

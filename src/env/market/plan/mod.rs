@@ -11,7 +11,7 @@ use super::calendar::Calendar;
 use super::message::{ANY_TYPE, Call, Offer, Reason, Standing, Types};
 use super::{Order, Priorities};
 use crate::engine::Rng;
-use crate::env::below;
+use crate::env::any_of;
 use board::Board;
 
 /// How a broker chooses among the offers.
@@ -188,8 +188,7 @@ impl Tender {
                 board.place(job, board.soonest(job, |bid| bid.price <= least));
             }),
             Strategy::Random => in_order.for_each(|job| {
-                let mut bids = self.bids_for(job);
-                board.place(job, bids.nth(below(rng, bids.clone().count())).expect("some bid has the type"));
+                board.place(job, any_of(self.bids_for(job), rng).expect("some bid has the type"));
             }),
         }
         Ok(board.to_plan())
