@@ -86,6 +86,42 @@ fn an_order_that_cannot_be_met_is_declined_with_the_reason_and_counts_as_not_met
 }
 
 #[test]
+fn terms_that_the_idle_grid_cannot_meet_get_a_note_with_what_it_can() {
+    let sandbox = Sandbox::new();
+    sandbox.write("grid.toml", TWO_PROVIDERS);
+    sandbox.write("order.toml", ORDER);
+    let notes = |terms: &str| {
+        let arguments = format!("compare market --config grid.toml --workflow order.toml --policies heft {terms}");
+        String::from_utf8(crate::support::finish(&mut sandbox.command(&arguments)).stderr).unwrap()
+    };
+    assert!(notes("--budget 3 --deadline 3000").contains("costs 3.5"));
+    assert!(notes("--deadline 30m").contains("promised in 2100"));
+    assert!(!notes("--budget 3.7").contains("decline"));
+}
+
+#[test]
+fn the_default_terms_can_be_met_for_wide_workflows_and_for_brief_ones() {
+    let sandbox = Sandbox::new();
+    for (tasks, unit) in [(150, 60.0), (10, 0.05)] {
+        let task = |task: u32| format!("[[task]]\nname = \"{task}\"\nruntime = {}\n", unit * f64::from(1 + task % 9));
+        sandbox.write("order.toml", (0..tasks).map(task).collect::<String>());
+        let arguments = "--workflow order.toml --policies contract-net --eval-episodes 1 --load 0.02";
+        assert!(metric(&policies(&sandbox, arguments)[0], "sla_met") > 0.7, "{tasks}");
+    }
+}
+
+#[test]
+fn the_simple_rules_find_the_few_fast_providers_of_a_large_grid() {
+    let sandbox = Sandbox::new();
+    sandbox.write("order.toml", ORDER);
+    let providers = "provider = [{ speed = 1, price = 0, count = 200 }, { speed = 3, price = 9, count = 2 }]";
+    sandbox.write("grid.toml", format!("orders = 1\njitter = 0\nloss = 0\ndowntime = 0\n{providers}"));
+    for policy in policies(&sandbox, "--config grid.toml --workflow order.toml --policies heft,fastest --domains 101") {
+        assert!((metric(&policy, "mean_makespan") - 1400.0).abs() < 10.0, "{policy}");
+    }
+}
+
+#[test]
 fn a_faulty_order_gets_a_message_that_names_the_task() {
     let sandbox = Sandbox::new();
     let cases = [

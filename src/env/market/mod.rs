@@ -15,6 +15,7 @@ mod record;
 mod scenario;
 mod selling;
 mod simulation;
+mod terms;
 #[cfg(test)]
 mod tests;
 
@@ -25,3 +26,4 @@ pub use record::{Ending, Execution, Fate, Record};
 pub use scenario::{Conditions, Demand, Provider, Scenario};
 pub use selling::{Pricing, Selling, Situation};
 pub use simulation::Simulation;
+pub use terms::Shortfall;

@@ -162,6 +162,23 @@ impl Draft {
     /// The most tasks in an order.
     pub const MAX_TASKS: usize = 200_000;
 
+    /// The most tasks that run at once if each starts as soon as it can. It is 0 for a faulty graph.
+    pub fn width(&self) -> usize {
+        let Ok((parents, sorted)) = self.graph() else { return 0 };
+        let (mut ends, mut changes) = (vec![0.0; sorted.len()], Vec::new());
+        for task in sorted {
+            let start = parents[task].iter().map(|&parent| ends[parent as usize]).fold(0.0, f64::max);
+            ends[task] = start + self.tasks[task].seconds.max(LEAST_WORK);
+            changes.extend([(start, 1), (ends[task], -1)]);
+        }
+        changes.sort_by(|a, b| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1)));
+        let running = changes.iter().scan(0isize, |running, (_, change)| {
+            *running += change;
+            Some(*running)
+        });
+        running.max().unwrap_or(0) as usize
+    }
+
     /// Checks the graph. An error comes with the place of the task at fault.
     pub(super) fn graph(&self) -> Result<Graph, (usize, String)> {
         if self.tasks.is_empty() {

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::agents::Listing;
-use super::message::{ANY_TYPE, Offer, Standing, Types};
+use super::message::{ANY_TYPE, Types};
 use super::order::Task;
-use super::plan::Tender;
+use super::terms::meets;
 use super::{Draft, Order, Pricing, Selling, Simulation, Situation, Strategy, Terms, generate};
 use crate::engine::{Rng, stream};
 use crate::env::below;
@@ -126,16 +126,28 @@ impl Default for Conditions {
     }
 }
 
+impl Conditions {
+    /// The seconds that a message takes between domains.
+    pub(super) fn far_delay(&self) -> f64 {
+        4.0 * self.delay
+    }
+
+    /// The seconds that a broker allows for a search, for bids, and from a task's end to the next one's start.
+    pub(super) fn allowances(&self) -> [f64; 3] {
+        [(self.domains / 2 + 4) as f64, 3.0, 2.0].map(|messages| messages * self.far_delay())
+    }
+}
+
 /// Providers, workflows and conditions.
 pub struct Scenario {
     pub(super) providers: Vec<Provider>,
     pub(super) listings: Vec<Listing>,
     pub(super) conditions: Conditions,
     drafts: Vec<Draft>,
-    workflows: Vec<Arc<Order>>,
+    pub(super) workflows: Vec<Arc<Order>>,
     /// The providers, fastest first and cheapest first.
-    by_speed: Vec<usize>,
-    by_price: Vec<usize>,
+    pub(super) by_speed: Vec<usize>,
+    pub(super) by_price: Vec<usize>,
     /// The type that some generated tasks need.
     rare_type: Option<Types>,
     pub(super) mean_gap: f64,
@@ -227,45 +239,6 @@ impl Scenario {
         Ok(self.with_terms(Order { draft: Some(index), ..Order::new(tasks, &sorted, draft.terms) }, draft.terms))
     }
 
-    /// Sets the deadline and the budget. Those left open follow from the fastest and the cheapest plan on the idle grid.
-    fn with_terms(&self, order: Order, terms: Terms) -> Order {
-        let mut kinds: Vec<Types> = order.tasks.iter().map(|task| task.kind).collect();
-        kinds.sort_unstable();
-        kinds.dedup();
-        // No plan needs more providers of a type than there are tasks.
-        let best_of = |sorted: &[usize], count: usize| {
-            let able = |kind: Types| {
-                sorted
-                    .iter()
-                    .filter(move |&&one| self.listings[one].types & kind != 0 && meets(&self.listings[one], &terms))
-            };
-            let mut providers: Vec<usize> = kinds.iter().flat_map(|&kind| able(kind).take(count)).copied().collect();
-            providers.sort_unstable();
-            providers.dedup();
-            providers
-        };
-        let plan = |strategy, providers: Vec<usize>| {
-            let mut tender = Tender::new(&order, 0.0, 0.0, 0.0, 0.0, |_| None);
-            for Listing { types, pace, price, quality, reliability, .. } in
-                providers.iter().map(|&one| self.listings[one])
-            {
-                let offer = Offer { types, pace, price, quality, reliability, busy: Default::default() };
-                tender.consider(&offer, Standing::SPOTLESS);
-            }
-            tender.plan(strategy, false, &mut stream(0, "", 0)).expect("every task has a provider")
-        };
-        let fastest = plan(Strategy::Heft, best_of(&self.by_speed, order.tasks.len()));
-        let cheapest = plan(Strategy::Cheapest, best_of(&self.by_price, 1));
-        let Conditions { slack, deadline, budget, pricing, .. } = self.conditions;
-        // Where all list prices are alike, the midpoint would not cover a markup, or even a rounding error.
-        let least_budget = cheapest.cost * pricing.highest_markup() * (1.0 + 1e-9);
-        Order {
-            deadline: deadline.or(terms.deadline).unwrap_or(slack * fastest.end),
-            budget: budget.or(terms.budget).unwrap_or(cheapest.cost.midpoint(fastest.cost).max(least_budget)),
-            ..order
-        }
-    }
-
     pub(super) fn draw_order(&self, rng: &mut Rng) -> Arc<Order> {
         if !self.workflows.is_empty() {
             return Arc::clone(&self.workflows[below(rng, self.workflows.len())]);
@@ -297,10 +270,6 @@ impl Scenario {
             |draft| (&draft.name, draft.tasks[number as usize].name.clone()),
         )
     }
-}
-
-fn meets(listing: &Listing, terms: &Terms) -> bool {
-    listing.quality >= terms.min_quality && listing.reliability >= terms.min_reliability
 }
 
 impl Selling for Scenario {

@@ -13,8 +13,6 @@ use super::{Demand, Execution, Fate, Pricing, Record, Scenario, Situation, Strat
 use crate::engine::{Rng, stream};
 use crate::env::{exponential, within};
 
-/// How many times as long a message takes between domains.
-const FAR: f64 = 4.0;
 const GARBLED_SHARE: f64 = 0.1;
 
 #[derive(PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -60,7 +58,8 @@ impl Simulation {
     /// An episode in which every broker follows `strategy`.
     pub fn new(scenario: &Scenario, strategy: Strategy, demand: Demand, rng: &mut Rng) -> Self {
         let conditions = scenario.conditions;
-        let (domains, far) = (conditions.domains as u32, FAR * conditions.delay);
+        let (domains, far) = (conditions.domains as u32, conditions.far_delay());
+        let [search_seconds, bid_seconds, handover] = conditions.allowances();
         let resend_after = (conditions.loss > 0.0).then_some(3.0 * far);
         let resource = |listing: &super::agents::Listing| {
             Agent::new(
@@ -81,9 +80,9 @@ impl Simulation {
                 directory: number % domains,
                 strategy,
                 uses_reputation: conditions.uses_reputation,
-                search_seconds: far * f64::from(domains / 2 + 4),
-                bid_seconds: 3.0 * far,
-                handover: 2.0 * far,
+                search_seconds,
+                bid_seconds,
+                handover,
             };
             Agent::new(Address::Broker(number), Broker::new(rules, Rng::from_rng(rng)), resend_after)
         };
@@ -296,7 +295,7 @@ impl Simulation {
             Address::Keeper => 0,
         };
         let is_far = domain(message.from) != domain(message.to);
-        let delay = scenario.conditions.delay * if is_far { FAR } else { 1.0 };
+        let delay = if is_far { scenario.conditions.far_delay() } else { scenario.conditions.delay };
         self.lanes[usize::from(is_far)].push_back((self.now + delay, message));
     }
 }

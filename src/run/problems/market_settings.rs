@@ -6,8 +6,9 @@ use serde::Deserialize;
 
 use super::outages::{self, Outages};
 use crate::Result;
-use crate::env::market::{Conditions, Demand, Draft, Pricing, Provider, Scenario};
+use crate::env::market::{Conditions, Demand, Draft, Pricing, Provider, Scenario, Shortfall};
 use crate::input::Inputs;
+use crate::report::number;
 use crate::run::Config;
 use crate::run::keys::{Form, Key};
 use crate::run::setting::choices;
@@ -23,7 +24,7 @@ const SLACK: Key =
     Key::new("slack", "X", "A deadline in HEFT's makespans on the idle grid [default: 1.5]").instead_of(&["deadline"]);
 const BUDGET: Key =
     Key::new("budget", "MONEY", "Every order's budget [default: its own, or midway from the cheapest plan to HEFT's]");
-const RESOURCES: Key = Key::new("resources", "N", "Generated providers [default: 32]");
+const RESOURCES: Key = Key::new("resources", "N", "Generated providers [default: 32; more for a wide workflow]");
 const PROVIDER: Key = Key::new("provider", "", "Your own providers").form(Form::Tables).instead_of(&["resources"]);
 const DOMAINS: Key = Key::new("domains", "N", "Domains, federated in a ring [default: one for 8 providers]");
 const BROKERS: Key = Key::new("brokers", "N", "Brokers [default: one for each domain]");
@@ -64,9 +65,12 @@ pub(super) const KEYS: &[Key] = &[
 ];
 
 const WORKFLOW_LIMIT_MIB: u64 = 1024;
+/// Budgets and markups are ratios of prices, so a free provider asks this much.
+const LEAST_PRICE: f64 = 1e-6;
 const MAX_PROVIDERS: u64 = 100_000;
 /// By default an episode has no more tasks than this, unless one order has.
 const USUAL_TASKS: usize = 10_000;
+const USUAL_PLANNING: usize = 5_000_000;
 
 #[derive(Clone, Copy, PartialEq, strum::EnumString, strum::Display, strum::VariantNames)]
 #[strum(serialize_all = "kebab-case", ascii_case_insensitive)]
@@ -100,23 +104,30 @@ impl ProviderTable {
         let [quality, reliability, rating] =
             [self.quality, self.reliability, self.rating].map(|share| share.unwrap_or(1.0));
         let overpromise = self.overpromise.unwrap_or(1.0);
-        if !(1e-3..=1e6).contains(&self.speed) || !(1e-6..=1e12).contains(&self.price) {
-            return Err("speed must be from 0.001 to 1e6, and price from 1e-6 to 1e12".to_owned());
+        if !(1e-3..=1e6).contains(&self.speed) || !(0.0..=1e12).contains(&self.price) {
+            return Err("speed must be from 0.001 to 1e6, and price from 0 to 1e12".to_owned());
         } else if ![quality, reliability, rating].iter().all(|share| (0.01..=1.0).contains(share)) {
             return Err("quality, reliability and rating must be from 0.01 to 1".to_owned());
         } else if !(1.0..=100.0).contains(&overpromise) {
             return Err("overpromise must be from 1 to 100".to_owned());
         }
         let types = self.types.clone().unwrap_or(Provider::default().types);
-        let (name, speed, price, domain) = (String::new(), self.speed, self.price, self.domain.map(usize::from));
+        let (name, speed, price, domain) =
+            (String::new(), self.speed, self.price.max(LEAST_PRICE), self.domain.map(usize::from));
         Ok(Provider { name, types, speed, price, quality, reliability, rating, domain, uptime, downtime, overpromise })
     }
 }
 
-fn read_providers(config: &mut Config) -> Result<Vec<Provider>> {
+/// The default terms leave a broker a choice only if it need not take every provider. Planning costs tasks × providers.
+fn usual_providers(drafts: &[Draft]) -> u64 {
+    let wanted = |draft: &Draft| (2 * draft.width()).min(USUAL_PLANNING / draft.tasks.len());
+    drafts.iter().map(wanted).fold(32, usize::max) as u64
+}
+
+fn read_providers(config: &mut Config, drafts: &[Draft]) -> Result<Vec<Provider>> {
     let outages = Outages::read(config, &UPTIME, Provider::default().uptime)?;
     let Some(tables) = config.tables::<ProviderTable>(&PROVIDER)? else {
-        let count = config.within_or(&RESOURCES, 1..=MAX_PROVIDERS, 32)? as usize;
+        let count = config.within_or(&RESOURCES, 1..=MAX_PROVIDERS, usual_providers(drafts))? as usize;
         let Outages { uptime, downtime } = outages;
         return Ok((0..count).map(|index| Provider { uptime, downtime, ..Provider::generated(index) }).collect());
     };
@@ -143,7 +154,7 @@ fn read_providers(config: &mut Config) -> Result<Vec<Provider>> {
 pub(super) fn read(config: &mut Config, inputs: &mut Inputs) -> Result<(Scenario, String, usize)> {
     let read = |path: &std::path::PathBuf| Draft::parse(inputs.text(path, WORKFLOW_LIMIT_MIB)?, path);
     let drafts = config.paths(&WORKFLOW)?.iter().map(read).collect::<Result<Vec<_>>>()?;
-    let mut providers = read_providers(config)?;
+    let mut providers = read_providers(config, &drafts)?;
     let share = config.within_or(&OVERPROMISING, 0.0..=1.0, 0.0)?;
     for (index, provider) in providers.iter_mut().enumerate() {
         // Spread evenly, and last of all to the first provider, which is the seller by default.
@@ -192,5 +203,18 @@ pub(super) fn read(config: &mut Config, inputs: &mut Inputs) -> Result<(Scenario
         [only] => only.name.clone(),
         several => format!("{} workflows", several.len()),
     };
-    Ok((Scenario::new(providers, drafts, conditions)?, workload, tasks))
+    let scenario = Scenario::new(providers, drafts, conditions)?;
+    scenario.shortfalls().for_each(|shortfall| config.note(explain(&shortfall)));
+    Ok((scenario, workload, tasks))
+}
+
+fn explain(shortfall: &Shortfall) -> String {
+    let [deadline, budget, seconds, cost] =
+        [shortfall.deadline, shortfall.budget, shortfall.seconds, shortfall.cost].map(number);
+    let why = if shortfall.seconds > shortfall.deadline {
+        format!("it can be promised in {seconds} s, for {cost}, and its deadline is {deadline} s")
+    } else {
+        format!("its deadline of {deadline} s costs {cost}, and its budget is {budget}")
+    };
+    format!("contract-net will decline {}: on the idle grid {why}; see --deadline and --budget", shortfall.name)
 }

@@ -102,13 +102,15 @@ impl Negotiation {
         post.wake_at(self.due, Alarm::Order(self.case.number));
     }
 
-    /// Each round that fails searches four times as widely.
-    fn wanted(&self) -> usize {
-        self.case.open.max(LEAST_WANTED) << (2 * self.fruitless_rounds.min(ROUNDS_TO_DECLINE - 1))
+    /// Each round that fails searches four times as widely. The simple rules never fail for want of a better
+    /// offer, so they begin with the widest search.
+    fn wanted(&self, rules: &BrokerRules) -> usize {
+        let widenings = if rules.strategy == Strategy::ContractNet { self.fruitless_rounds } else { u32::MAX };
+        self.case.open.max(LEAST_WANTED) << (2 * widenings.min(ROUNDS_TO_DECLINE - 1))
     }
 
     fn search(&mut self, rules: &BrokerRules, post: &mut Post) {
-        let (types, wanted) = (self.case.order.types, self.wanted() as u32);
+        let (types, wanted) = (self.case.order.types, self.wanted(rules) as u32);
         let until = post.now + rules.search_seconds;
         let search = Search { broker: rules.number, types, unmatched: types, wanted, share: 1.0, until };
         post.send(Address::Directory(rules.directory), self.topic(), Content::Search(search));
@@ -122,7 +124,7 @@ impl Negotiation {
             .for_each(|&provider| post.send(Address::Resource(provider), self.topic(), Content::Call(call)));
         let phase = Phase::Bidding {
             awaited: providers.len() + usize::from(rules.uses_reputation),
-            is_exhaustive: is_whole && providers.len() < self.wanted(),
+            is_exhaustive: is_whole && providers.len() < self.wanted(rules),
             offers: Vec::with_capacity(providers.len()),
         };
         if rules.uses_reputation {
