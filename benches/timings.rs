@@ -173,7 +173,10 @@ fn measure(arguments: &str) -> [f64; 5] {
         as_command(launcher, &format!("{arguments}{flags}"))
     };
     let has_ranks = cfg!(feature = "mpi") && ["train", "resume", "experiment", "dispatch"].contains(&verb);
-    let (alone, both) = (timed(&[], one).0, timed(&[], ""));
+    // The growth is a ratio of these, which one slow spell of the machine would spoil.
+    let mut alone = [(); 3].map(|()| timed(&[], one).0);
+    alone.sort_by(f64::total_cmp);
+    let (alone, both) = (alone[1], timed(&[], ""));
     let ranks = if has_ranks { timed(&[&mpirun, "-n", "2"], "").0 } else { f64::NAN };
     afresh();
     let library = Command::new(std::env::current_exe().unwrap()).args(["library", &arguments]).output().unwrap();
