@@ -119,6 +119,17 @@ fn a_resumed_dispatch_keeps_its_options_unless_flags_replace_them() {
     assert_eq!((&summary["done"], summary["attempts"].as_array().unwrap().len()), (&1.into(), 2));
 }
 
+/// Of its two jobs on three agents, the second failed.
+pub fn resume_stored(folder: &std::path::Path) {
+    let sandbox = Sandbox::new();
+    assert!(sandbox.program("cp").arg("-R").arg(folder).arg("out").status().unwrap().success());
+    sandbox.write("mended", "");
+    let summary = sandbox.json("dispatch out/commands --out out --resume");
+    assert_eq!((&summary["skipped"], &summary["done"], log(&sandbox, "out").len()), (&1.into(), &1.into(), 3));
+    assert_eq!(summary["attempts"].as_array().unwrap().len(), 3);
+    sandbox.json("train jobs --config out/grid.toml --steps 100");
+}
+
 #[test]
 fn a_retry_waits_for_all_of_the_attempt_that_timed_out_and_none_escapes() {
     let sandbox = Sandbox::new();

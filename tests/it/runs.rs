@@ -201,6 +201,10 @@ fn stored_runs_open_and_resume() {
     for version in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/stored")).unwrap() {
         for run in std::fs::read_dir(version.unwrap().path()).unwrap() {
             let run = run.unwrap().path();
+            if run.ends_with("dispatch") {
+                crate::dispatch::resume_stored(&run);
+                continue;
+            }
             let needs_python = std::fs::read_to_string(run.join("config.toml")).unwrap().contains("\"gym\"");
             let Some(sandbox) = (if needs_python { crate::gym::with_gymnasium() } else { Some(Sandbox::new()) }) else {
                 continue;

@@ -64,7 +64,7 @@ def digits(space: Any, pointer: str = "") -> Iterator[tuple[str, int, int]]:
 
     if isinstance(space, spaces.Discrete):
         yield pointer, int(space.start), int(space.n)
-    elif isinstance(space, spaces.Tuple | spaces.Dict):
+    elif isinstance(space, (spaces.Tuple, spaces.Dict)):
         for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
             yield from digits(part, f"{pointer}/{str(key).replace('~', '~0').replace('/', '~1')}")
     else:

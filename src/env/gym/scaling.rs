@@ -83,8 +83,8 @@ fn center_and_scale((least, most): (f32, f32)) -> (f32, f32) {
     let size = least.abs().max(most.abs());
     match most / 2.0 - least / 2.0 {
         _ if HARMLESS.contains(&size) || size < 1e-30 || least > most => (0.0, 1.0),
+        0.0 => (most, size),
         // One that hardly moves under random actions may move more under better ones.
-        half if half < size / 1024.0 => (least.midpoint(most), size),
-        half => (least.midpoint(most), half),
+        half => (least.midpoint(most), half.max(size / 1024.0)),
     }
 }
