@@ -119,7 +119,8 @@ impl Scenario {
         scenario.typical =
             jobs.iter().fold(Usage::default(), |sum, job| sum.plus(share, scenario.task(job, 0, 0.0).usage()));
         for part in [training, evaluation].into_iter().filter(|_| load.is_none()) {
-            let ([cpu, mem], [cpus, memory]) = (offered(&scenario.jobs[part]), capacity(&scenario.resources));
+            let (work, spread) = demand(&scenario.jobs[part]);
+            let ([cpu, mem], [cpus, memory]) = (work.map(|work| work / spread), capacity(&scenario.resources));
             if cpu / cpus > MAX_LOAD || mem / memory > MAX_LOAD {
                 let cause = format!(
                     "the log keeps {cpu:.0} processors and {mem:.0} GiB busy, over {MAX_LOAD} times what the resources have"
@@ -167,23 +168,18 @@ impl Scenario {
             let first = below(rng, jobs.len() - length + 1);
             jobs = first..first + length;
         }
-        let (offered, origin) = (offered(&self.jobs[jobs.clone()]), self.jobs[jobs.start].submit);
+        let (work, spread) = demand(&self.jobs[jobs.clone()]);
+        let (offered, origin) = (work.map(|work| work / spread), self.jobs[jobs.start].submit);
         let scale = |part: usize| {
             self.load.filter(|_| offered[part] > 0.0).map_or(1.0, |load| offered[part] / load / capacity[part])
         };
         let scale = [scale(0) / pressure, scale(1) / pressure];
         let mut seconds = self.jobs[jobs.end - 1].submit - origin;
-        if span == Span::Training {
-            // What a burst's placements cost shows only after its last arrival.
-            let window = &self.jobs[jobs.clone()];
-            let draining = |part: usize| {
-                window.iter().map(|job| [job.cpu, job.mem][part] * job.seconds).sum::<f64>()
-                    / (scale[part] * capacity[part])
-            };
-            let least = draining(0).max(draining(1));
-            if seconds < least / 2.0 {
-                seconds = 2.0 * least + 4.0 * self.report_every;
-            }
+        let draining = |part: usize| work[part] / (scale[part] * capacity[part]);
+        let least = draining(0).max(draining(1));
+        // What a burst's placements cost shows only after its last arrival.
+        if span == Span::Training && seconds < least / 2.0 {
+            seconds = 2.0 * least + 4.0 * self.report_every;
         }
         Simulation::new(self, Arrivals::Logged { jobs, origin }, seconds, scale, rng)
     }
@@ -255,14 +251,13 @@ impl Scheduling for Scenario {
     }
 }
 
-/// The processors and memory that `jobs` keep busy on average while they arrive. Jobs that arrive
+/// The processor-seconds and GiB-seconds of `jobs`, and the seconds over which they arrive. Jobs that arrive
 /// all at once count as spread over their mean run time.
-fn offered(jobs: &[Job]) -> [f64; 2] {
-    let sums = jobs.iter().fold([0.0; 3], |[cpu, mem, seconds], job| {
+fn demand(jobs: &[Job]) -> ([f64; 2], f64) {
+    let [cpu, mem, seconds] = jobs.iter().fold([0.0; 3], |[cpu, mem, seconds], job| {
         [cpu + job.cpu * job.seconds, mem + job.mem * job.seconds, seconds + job.seconds]
     });
-    let span = (jobs[jobs.len() - 1].submit - jobs[0].submit).max(sums[2] / jobs.len() as f64);
-    [sums[0] / span, sums[1] / span]
+    ([cpu, mem], (jobs[jobs.len() - 1].submit - jobs[0].submit).max(seconds / jobs.len() as f64))
 }
 
 fn capacity(resources: &[Resource]) -> [f64; 2] {

@@ -127,7 +127,8 @@ fn usual_providers(drafts: &[Draft]) -> u64 {
 fn read_providers(config: &mut Config, drafts: &[Draft]) -> Result<Vec<Provider>> {
     let outages = Outages::read(config, &UPTIME, Provider::default().uptime)?;
     let Some(tables) = config.tables::<ProviderTable>(&PROVIDER)? else {
-        let count = config.within_or(&RESOURCES, 1..=MAX_PROVIDERS, usual_providers(drafts))? as usize;
+        let given = config.within(&RESOURCES, 1..=MAX_PROVIDERS)?;
+        let count = given.unwrap_or_else(|| config.record(&RESOURCES, usual_providers(drafts))) as usize;
         let Outages { uptime, downtime } = outages;
         return Ok((0..count).map(|index| Provider { uptime, downtime, ..Provider::generated(index) }).collect());
     };
