@@ -122,7 +122,7 @@ fn a_resumed_dispatch_keeps_its_options_unless_flags_replace_them() {
 /// Of its two jobs on three agents, the second failed.
 pub fn resume_stored(folder: &std::path::Path) {
     let sandbox = Sandbox::new();
-    assert!(sandbox.program("cp").arg("-R").arg(folder).arg("out").status().unwrap().success());
+    sandbox.copy(folder, "out");
     sandbox.write("mended", "");
     let summary = sandbox.json("dispatch out/commands --out out --resume");
     assert_eq!((&summary["skipped"], &summary["done"], log(&sandbox, "out").len()), (&1.into(), &1.into(), 3));

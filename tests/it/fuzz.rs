@@ -51,7 +51,7 @@ fn fuzz(file: &Path, sample: &[u8], mut read: impl FnMut() -> dividend::Result<(
 /// A copy of a stored run.
 fn stored(sandbox: &Sandbox, name: &str) -> std::path::PathBuf {
     let run = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/stored/1").join(name);
-    assert!(sandbox.program("cp").arg("-R").arg(run).arg(".").status().unwrap().success());
+    sandbox.copy(&run, name);
     sandbox.path(name)
 }
 

@@ -209,7 +209,7 @@ fn stored_runs_open_and_resume() {
             let Some(sandbox) = (if needs_python { crate::gym::with_gymnasium() } else { Some(Sandbox::new()) }) else {
                 continue;
             };
-            assert!(sandbox.program("cp").arg("-R").arg(&run).arg("run").status().unwrap().success());
+            sandbox.copy(&run, "run");
             let stored: serde_json::Value = serde_json::from_str(&sandbox.text("run/result.json")).unwrap();
             // What a deep network computes is the same on one CPU model only, so it is not on record.
             let agrees = |key: &str, found: &serde_json::Value| {

@@ -44,6 +44,11 @@ impl Sandbox {
         std::fs::write(self.path(name), content).unwrap();
     }
 
+    /// Copies a folder in, as `name`.
+    pub fn copy(&self, folder: &Path, name: &str) {
+        assert!(self.program("cp").arg("-R").arg(folder).arg(name).status().unwrap().success());
+    }
+
     pub fn bytes(&self, name: &str) -> Vec<u8> {
         std::fs::read(self.path(name)).unwrap()
     }
