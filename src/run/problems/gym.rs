@@ -8,15 +8,15 @@ use rayon::prelude::*;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::gym_tables;
 use super::networks::{self, BATCH, BUFFER, HIDDEN, UPDATE_EVERY};
-use super::td::{self, ALPHA, EPSILON, GAMMA, LAMBDA, TRACES};
+use super::td::{ALPHA, EPSILON, GAMMA, LAMBDA, TRACES};
 use crate::engine::{Rng, Weights, Work};
 use crate::env::gym::{Gym, Observed, Played, Scaling, Setup};
 use crate::env::{Batched, Sight};
 use crate::input::Inputs;
 use crate::learn::deep::{self, Deep, Dqn, OnPolicy, Sac, Sampling};
-use crate::learn::table::{self, Table, Target};
-use crate::learn::{Instructions, Td, Traces};
+use crate::learn::table::{self, Target};
 use crate::report::{Chart, Picture, Series};
 use crate::run::keys::{Form, Key, SEED};
 use crate::run::problem::{Decider, Policy, Problem, Recipe, Sample, build, decider, read_workers};
@@ -149,23 +149,14 @@ impl GymProblem {
     }
 
     fn table_recipe(&self, algo: Algo, config: &mut Config, workers: usize) -> Result<Recipe<'_>> {
-        let spaces = self.gym.spaces();
         let states = self.states().ok_or_else(|| {
             let limit = format!("discrete observations, with at most {MAX_TABLE} pairs of a state and an action");
-            config.fault(&ALGO, format!("a table needs {limit}; {} has {:.200}: try ppo", self.id, spaces.space))
+            let space = &self.gym.spaces().space;
+            config.fault(&ALGO, format!("a table needs {limit}; {} has {space:.200}: try ppo", self.id))
         })?;
-        let (alpha, gamma, traces, instructions) = (0.5, 0.99, Traces::Replacing, Instructions::Detected);
-        let defaults = Td { alpha, gamma, lambda: 0.5, epsilon: 0.3, traces, instructions };
-        let (target, td) = match algo {
-            Algo::Sarsa => (Target::Taken, td::read_with_traces(config, Td { epsilon: 0.05, ..defaults })?),
-            _ => (Target::Best, td::read(config, defaults)?),
-        };
-        let learner =
-            Table { environment: Observed { gym: &self.gym, is_numbered: true, scaling: None }, states, target, td };
-        Ok(Recipe {
-            bytes_per_worker: 9 * states * spaces.actions,
-            ..Recipe::new(algo, workers, Work::steps(1024), Work::steps(1_000_000), build(learner))
-        })
+        let target = if algo == Algo::Sarsa { Target::Taken } else { Target::Best };
+        let environment = Observed { gym: &self.gym, is_numbered: true, scaling: None };
+        gym_tables::recipe(environment, states, target, config, workers)
     }
 
     /// It is recorded, so that every rank and every sitting has the same, even if the environment ignores its seed.

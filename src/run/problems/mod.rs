@@ -1,6 +1,7 @@
 //! Each problem's settings, learners and defaults.
 
 mod gym;
+mod gym_tables;
 mod jobs;
 mod market;
 mod market_settings;
