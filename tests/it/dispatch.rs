@@ -1,17 +1,11 @@
 use std::collections::HashMap;
 use std::process::{Command, ExitStatus};
 
-use crate::support::{BINARY, Sandbox, assert_fails, finish, json_of, signal, wait_for};
+use crate::support::{BINARY, Sandbox, assert_fails, finish, is_running, json_of, signal, wait_for};
 
 pub fn log(sandbox: &Sandbox, out: &str) -> Vec<HashMap<String, String>> {
     let bytes = std::fs::read(sandbox.path(&format!("{out}/jobs.csv"))).unwrap_or_default();
     csv::Reader::from_reader(&bytes[..]).deserialize().map_while(Result::ok).collect()
-}
-
-/// Whether a process is there and is no zombie.
-fn is_alive(process: &str) -> bool {
-    let state = Command::new("ps").args(["-o", "stat=", "-p", process]).output().unwrap().stdout;
-    state.trim_ascii().first().is_some_and(|&state| state != b'Z')
 }
 
 const TYPED: &str = r#"printf '%s|' "two  spaces" 'it'\''s' "\"q\"" naïve 日本語 '$HOME' a\ "#;
@@ -170,7 +164,7 @@ pub fn stop_stubborn_jobs(sandbox: &Sandbox, mut dispatch: Command, signal_name:
     wait_for("the jobs to start", || sandbox.text("processes").lines().count() == 4);
     signal(signal_name, child.id());
     let status = child.wait().unwrap();
-    wait_for("the jobs to end", || !sandbox.text("processes").lines().any(is_alive));
+    wait_for("the jobs to end", || !sandbox.text("processes").lines().any(is_running));
     assert!(log(sandbox, "out").iter().all(|row| row["outcome"] != "done"));
     status
 }

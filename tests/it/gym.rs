@@ -90,7 +90,7 @@ fn whatever_goes_wrong_in_python_has_a_clear_outcome() {
         ("dies", "Python has died (exit status: 3)"),
         ("raises", "KeyError: 'lost' ("),
         ("nan", "a reward is NaN"),
-        ("grows", "another size than its space"),
+        ("grows", "it has 2 numbers, and its space has 1"),
     ];
     failures.iter().for_each(|(fault, message)| sandbox.fails(&faulty(fault), 1, message));
     sandbox.fails(&format!("{} --step-timeout 4s", faulty("sleeps")), 1, "has not answered for 4s");

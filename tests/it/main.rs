@@ -8,6 +8,7 @@ mod examples;
 mod experiments;
 mod fuzz;
 mod gym;
+mod gym_faults;
 mod job_logs;
 mod jobs;
 mod maps;

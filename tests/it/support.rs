@@ -170,3 +170,9 @@ pub fn assert_refused<T: std::fmt::Debug>(parse: impl Fn(&str) -> dividend::Resu
         assert!(error.starts_with(message), "{error}");
     }
 }
+
+/// Whether the process with this id exists, and is not merely waiting to be reaped.
+pub fn is_running(process: &str) -> bool {
+    let state = Command::new("ps").args(["-o", "stat=", "-p", process.trim()]).output().unwrap().stdout;
+    state.trim_ascii_start().first().is_some_and(|&state| state != b'Z')
+}

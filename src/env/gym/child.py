@@ -2,185 +2,160 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
-import math
 import os
-import random
+import signal
 import socket
 import struct
 import sys
+import time
 import traceback
-from collections.abc import Callable, Iterator
 from typing import Any
 
 HEADER = struct.Struct("=II")
+REQUEST = struct.Struct("=HBBIQ")
 ORDER = struct.Struct("=Iiq")
 OUTCOME = struct.Struct("=fB")
-STATE = struct.Struct("=f")
-ANSWER, ERROR = 0, 1
+STEP, TRIAL, DRAWS = 0, 1, 2
+ANSWER, ERROR, SIGN_OF_LIFE = 0, 1, 2
+SECONDS_BETWEEN_SIGNS_OF_LIFE = 0.1
 
 
-def numbering(space: Any) -> tuple[int, Callable[[Any], int]] | None:
-    """The number of observations and a function that numbers them, if they can be counted."""
-    from gymnasium import spaces
+class Parent:
+    def __init__(self) -> None:
+        # The environment may read its standard input, and must find nothing there.
+        self.socket = socket.socket(fileno=os.dup(0))
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        self.requests = self.socket.makefile("rb")
+        self.next_sign = 0.0
 
-    if isinstance(space, spaces.Discrete):
-        first, count = int(space.start), int(space.n)
+    def send(self, kind: int, body: bytes) -> None:
+        self.socket.sendall(HEADER.pack(kind, len(body)) + body)
 
-        def number(observation: Any) -> int:
-            if not first <= observation < first + count:
-                raise ValueError(f"the observation {observation} is outside {space}")
-            return int(observation) - first
+    def show_life(self) -> None:
+        if time.monotonic() > self.next_sign:
+            self.next_sign = time.monotonic() + SECONDS_BETWEEN_SIGNS_OF_LIFE
+            self.send(SIGN_OF_LIFE, b"")
 
-        return count, number
-    values: Callable[[Any], Any]
-    if isinstance(space, spaces.MultiDiscrete):
-        subspaces = [spaces.Discrete(n, start=start) for n, start in zip(space.nvec.flat, space.start.flat)]
-        values = flat
-    elif isinstance(space, spaces.MultiBinary):
-        subspaces, values = [spaces.Discrete(2)] * math.prod(space.shape), flat
-    elif isinstance(space, spaces.Tuple):
-        subspaces, values = list(space.spaces), tuple  # type: ignore[arg-type]
-    elif isinstance(space, spaces.Dict):
-        subspaces = list(space.values())  # type: ignore[arg-type]
-        values = lambda observation: [observation[key] for key in space]
-    else:
-        return None
-    parts = [part for part in map(numbering, subspaces) if part]
-
-    def combined(observation: Any) -> int:
-        state = 0
-        for (count, number), value in zip(parts, values(observation)):
-            state = state * count + number(value)
-        return state
-
-    return (math.prod(count for count, _ in parts), combined) if len(parts) == len(subspaces) else None
+    def fail(self, cause: str) -> None:
+        with contextlib.suppress(OSError):  # The parent has gone.
+            self.send(ERROR, cause.encode(errors="replace"))
 
 
-def digits(space: Any, pointer: str = "") -> Iterator[tuple[str, int, int]]:
-    """Where each digit of a state's number is in an observation as JSON, its first value, and its count."""
-    import numpy
-    from gymnasium import spaces
-
-    if isinstance(space, spaces.Discrete):
-        yield pointer, int(space.start), int(space.n)
-    elif isinstance(space, (spaces.Tuple, spaces.Dict)):
-        for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
-            yield from digits(part, f"{pointer}/{str(key).replace('~', '~0').replace('/', '~1')}")
-    else:
-        is_binary = isinstance(space, spaces.MultiBinary)
-        for place in numpy.ndindex(space.shape):
-            first, count = (0, 2) if is_binary else (int(space.start[place]), int(space.nvec[place]))
-            yield "/".join([pointer, *map(str, place)]), first, count
-
-
-def flat(array: Any) -> Any:
-    import numpy
-
-    return numpy.ravel(array).tolist()
+PARENT = Parent()
+try:
+    from dividend_lane import GOES_ON, GlobalGenerators, Lane, raised
+    from dividend_spaces import Fault, Observations
+    from dividend_trial import NO_CAP, Trial
+except ImportError as missing:
+    PARENT.fail(f"{sys.executable} has no Gymnasium ({missing}): run `pip install gymnasium`, or give another --python")
+    sys.exit()
 
 
 class Lanes:
-    def __init__(self, name: str, arguments: dict[str, Any], step_cap: int) -> None:
-        import gymnasium
-        import numpy
+    def __init__(self, setup: dict[str, Any]) -> None:
+        self.setup = setup
+        self.lanes: list[Lane] = []
+        self.generators = GlobalGenerators()
 
-        self.numpy, self.spaces = numpy, gymnasium.spaces
+    def add_lane(self) -> None:
+        self.lanes.append(Lane(self.setup["id"], json.loads(self.setup["arguments"])))
+        self.lanes[-1].prepare()
 
-        def make() -> Any:
-            env = gymnasium.make(name, **{"disable_env_checker": True, **arguments})
-            has_limit = env.spec is not None and env.spec.max_episode_steps is not None
-            return env if has_limit else gymnasium.wrappers.TimeLimit(env, step_cap)
+    def open(self) -> bytes:
+        """Makes the first instance, and describes its spaces."""
+        self.add_lane()
+        first = self.lanes[0]
+        self.observations = Observations(first.env.observation_space, self.setup["observed"])
+        actions = {"actions": len(first.all_legal), "first_action": first.first_action}
+        return json.dumps({**self.observations.describe(), **actions}).encode()
 
-        self.make = make
-        self.envs = [make()]
-        self.space, actions = self.envs[0].observation_space, self.envs[0].action_space
-        if not isinstance(actions, self.spaces.Discrete):
-            raise TypeError(f"its actions are {actions}, and only a Discrete action space is supported")
-        if not self.space.is_np_flattenable:
-            raise TypeError(f"its observations are {self.space}, which has no fixed size and is not supported")
-        self.first_action, self.all_legal = int(actions.start), b"\1" * int(actions.n)
-        self.numbering = numbering(self.space)
-        self.has_mask_method = self.envs[0].has_wrapper_attr("action_masks")
-        self.has_mask_key = isinstance(self.space, self.spaces.Dict) and "action_mask" in self.space.spaces
-
-    def describe(self) -> bytes:
-        states = self.numbering and min(self.numbering[0], 2**63)
-        sizes: dict[str, Any] = {
-            "states": states,
-            "inputs": self.spaces.flatdim(self.space),
-            "actions": len(self.all_legal),
-        }
-        sizes["digits"] = list(digits(self.space)) if states and states < 2**63 else []
-        return json.dumps({**sizes, "first_action": self.first_action, "space": str(self.space)}).encode()
-
-    def encoder(self, is_numbered: bool) -> Callable[[Any], bytes]:
-        asarray, float32, space = self.numpy.asarray, self.numpy.float32, self.space
-        if is_numbered and self.numbering:
-            number = self.numbering[1]
-            return lambda observation: STATE.pack(number(observation))
-        if isinstance(space, self.spaces.Box):
-            return lambda observation: asarray(observation, float32).tobytes()
-        return lambda observation: asarray(self.spaces.flatten(space, observation), float32).tobytes()
-
-    def mask(self, env: Any, observation: Any, info: dict[str, Any]) -> bytes:
-        mask = info.get("action_mask")
-        if mask is None and self.has_mask_key:
-            mask = observation["action_mask"]
-        elif mask is None and self.has_mask_method:
-            mask = env.get_wrapper_attr("action_masks")()
-        return self.all_legal if mask is None else self.numpy.asarray(mask, bool).tobytes()
-
-    def step(self, orders: bytes, is_numbered: bool) -> bytes:
-        encode, mask, envs = self.encoder(is_numbered), self.mask, self.envs
+    def step(self, orders: bytes, is_numbered: bool, is_evaluation: bool, step_cap: int) -> bytes:
+        encode, lanes = self.observations.encoder(is_numbered), self.lanes
+        step_cap = NO_CAP if lanes[0].has_time_limit else step_cap
         parts: list[bytes] = []
         for lane, action, seed in ORDER.iter_unpack(orders):
             if action < 0:
-                envs.extend(self.make() for _ in range(len(envs), lane + 1))
-                # For environments that draw from the global generators.
-                random.seed(seed)
-                self.numpy.random.seed(seed % 2**32)
+                while len(lanes) <= lane:
+                    self.add_lane()
             else:
-                observation, reward, has_ended, is_cut_off, info = envs[lane].step(action + self.first_action)
-                parts += OUTCOME.pack(reward, 1 if has_ended else 2 if is_cut_off else 0), encode(observation)
-                parts.append(mask(envs[lane], observation, info))
-                if not (has_ended or is_cut_off):
+                reward, standing, observation, mask = lanes[lane].step(action, step_cap, is_evaluation)
+                parts += OUTCOME.pack(reward, standing), encode(observation), mask
+                if standing == GOES_ON:
                     continue
-            observation, info = envs[lane].reset(seed=seed if seed >= 0 else None)
-            parts += encode(observation), mask(envs[lane], observation, info)
+            if seed >= 0:
+                self.generators.seed(seed)
+            observation, mask = lanes[lane].reset(seed if seed >= 0 else None)
+            parts += encode(observation), mask
         return b"".join(parts)
+
+    def trial(self, step_cap: int) -> bytes:
+        root = self.observations.root
+        encode = (lambda seen: str(root.number(seen)).encode()) if 0 < (root.states or 0) < 2**63 else root.vector
+        trial = Trial(self.lanes[0], encode, self.generators, PARENT.show_life)
+        keeps_to_its_seed = trial.keeps_to_its_seed()
+        has_own_limit = not self.lanes[0].has_time_limit and trial.has_own_limit(step_cap)
+        return json.dumps({"keeps_to_its_seed": keeps_to_its_seed, "has_own_limit": has_own_limit}).encode()
+
+    def serve(self) -> None:
+        PARENT.send(ANSWER, self.open())
+        while request := PARENT.requests.read(REQUEST.size):
+            kind, is_numbered, is_evaluation, length, step_cap = REQUEST.unpack(request)
+            if kind == STEP:
+                PARENT.send(ANSWER, self.step(PARENT.requests.read(length), is_numbered, is_evaluation, step_cap))
+            elif kind == TRIAL:
+                PARENT.send(ANSWER, self.trial(step_cap))
+            elif kind == DRAWS:
+                PARENT.send(ANSWER, json.dumps(self.generators.check()).encode())
+
+    def close(self) -> None:
+        for lane in self.lanes:
+            try:
+                lane.env.close()
+            except (Exception, SystemExit) as error:  # noqa: BLE001 (the other instances must still be closed)
+                print(f"{self.setup['id']}: {raised('close()', error)}", file=sys.stderr)
+
+
+class Abandoned(BaseException):
+    """The parent has given up waiting."""
+
+
+def leave_signals_to_parent() -> None:
+    """A batch system signals every process of a job, and the parent still needs this one to finish its round.
+
+    These are handlers, because the environment's own processes would inherit a signal's being ignored.
+    """
+
+    def abandon(*_: object) -> None:
+        raise Abandoned
+
+    def restore() -> None:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
+
+    warnings = signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2
+    earlier = {number: signal.signal(number, lambda *_: None) for number in warnings}
+    earlier[signal.SIGHUP] = signal.signal(signal.SIGHUP, abandon)
+    os.register_at_fork(after_in_child=restore)
 
 
 def main() -> None:
-    # The environment may read its standard input, and must find nothing there.
-    parent = socket.socket(fileno=os.dup(0))
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    requests, lanes = parent.makefile("rb"), None
-
-    def send(kind: int, body: bytes) -> None:
-        parent.sendall(HEADER.pack(kind, len(body)) + body)
-
+    # Taken out, so that an environment's own argument parser finds nothing.
+    lanes = Lanes(json.loads(sys.argv.pop()))
+    if ":" in lanes.setup["id"]:
+        sys.path.insert(0, "")
+    leave_signals_to_parent()
     try:
-        lanes = Lanes(sys.argv[1], json.loads(sys.argv[2]), int(sys.argv[3]))
-        send(ANSWER, lanes.describe())
-        while header := requests.read(HEADER.size):
-            is_numbered, length = HEADER.unpack(header)
-            send(ANSWER, lanes.step(requests.read(length), is_numbered))
-    except Exception as error:  # noqa: BLE001 (whatever an environment raises goes to the parent)
-        if isinstance(error, ModuleNotFoundError) and error.name in ("gymnasium", "numpy"):
-            cause = f"{sys.executable} has no Gymnasium: run `pip install gymnasium`, or give another --python"
-        else:
-            where = traceback.extract_tb(error.__traceback__)[-1]
-            cause = str(error)
-            if where.filename != "<string>" and not type(error).__module__.startswith("gymnasium"):
-                cause = f"{type(error).__name__}: {error} ({where.filename}:{where.lineno})"
-        try:
-            send(ERROR, cause.encode(errors="replace"))
-        except OSError:
-            pass  # The parent has gone.
+        lanes.serve()
+    except Fault as fault:
+        PARENT.fail(str(fault))
+    except Exception as error:  # noqa: BLE001 (whatever goes wrong is told to the parent)
+        PARENT.fail(" ".join(traceback.format_exception_only(type(error), error)).strip())
+    except Abandoned:
+        pass
     finally:
-        for env in lanes.envs if lanes else []:
-            env.close()
+        lanes.close()
 
 
 if __name__ == "__main__":

@@ -1,25 +1,55 @@
 //! A Python process that holds environments.
 //!
-//! Its standard input is a socket, so nothing that it prints can get among the messages. A message is
-//! a kind, a length and a body. The child first describes the spaces in JSON. It then answers each
-//! list of [`Order`]s with, for each: the reward, how the episode stands and the next sight, if it
+//! Its standard input is a socket, so nothing that it prints can get among the messages. Its messages are
+//! a kind, a length and a body. It first describes the spaces in JSON, and then answers each [`Request`].
+//! The answer to a list of [`Order`]s has, for each: the reward, how the episode stands and the next sight, if it
 //! acted; and the first sight of a new episode, if one began.
 
 use std::io::{ErrorKind, Read, Write};
-use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
-use std::process::Command;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytemuck::{Pod, Zeroable};
+use serde::de::DeserializeOwned;
 
-use super::{Setup, Spaces};
-use crate::engine::{leave_launcher, wire};
+use super::process::{self, Closing};
+use super::{Setup, Spaces, Trial};
+use crate::engine::wire;
 use crate::env::{Sight, Transition};
 
-/// How often a silent child is checked for life, and how long one may take to close its environments.
+/// How often a silent child is checked for life.
 const PATIENCE: Duration = Duration::from_millis(500);
+
+/// Kinds of request.
+const STEP: u16 = 0;
+const TRIAL: u16 = 1;
+const DRAWS: u16 = 2;
+
+/// Kinds of message from the child.
+const ANSWER: u32 = 0;
+const SIGN_OF_LIFE: u32 = 2;
+
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+struct Request {
+    kind: u16,
+    is_numbered: u8,
+    is_evaluation: u8,
+    /// The bytes of the orders that follow.
+    length: u32,
+    step_cap: u64,
+}
+
+/// How orders are to be carried out.
+#[derive(Clone, Copy)]
+pub(super) struct Manner {
+    /// Whether an observation is the one number of its state.
+    pub is_numbered: bool,
+    /// Whether rewards are taken from under a `NormalizeReward`, as the environment paid them.
+    pub is_evaluation: bool,
+    pub step_cap: u64,
+}
 
 type Outcome<T> = Result<T, String>;
 
@@ -38,7 +68,9 @@ impl Order {
 }
 
 pub(super) struct Child {
-    process: std::process::Child,
+    /// `None` once it has been waited for.
+    process: Option<std::process::Child>,
+    closing: Arc<Closing>,
     socket: UnixStream,
     timeout: Duration,
     message: Vec<u8>,
@@ -47,46 +79,69 @@ pub(super) struct Child {
 /// An answer, read from its start.
 pub(super) struct Answer<'a> {
     bytes: &'a [u8],
-    /// The length of an observation, and the number of actions.
-    sizes: (usize, usize),
+    spaces: &'a Spaces,
+    is_numbered: bool,
 }
 
 impl Child {
-    pub fn start(setup: &Setup) -> Outcome<(Self, Spaces)> {
+    pub fn start(setup: &Setup, closing: &Arc<Closing>) -> Outcome<(Self, Spaces)> {
         let cannot_run =
             |cause| format!("cannot run {}: {cause}; install Python, or give --python", setup.python.display());
         let (socket, theirs) = UnixStream::pair().map_err(cannot_run)?;
         socket.set_read_timeout(Some(PATIENCE)).map_err(cannot_run)?;
-        let mut command = Command::new(&setup.python);
-        command.args(["-c", include_str!("child.py"), &setup.id, &setup.arguments, &setup.step_cap.to_string()]);
-        // In a group of its own, it is spared the Ctrl-C after which the run still has to finish a round.
-        leave_launcher(&mut command).stdin(OwnedFd::from(theirs)).stdout(std::io::stderr()).process_group(0);
-        if std::env::var_os("OMP_NUM_THREADS").is_none() {
-            command.env("OMP_NUM_THREADS", "1");
-        }
-        let process = command.spawn().map_err(cannot_run)?;
-        drop(command);
-        let mut child = Self { process, socket, timeout: setup.timeout, message: Vec::new() };
-        child.receive()?;
-        let spaces = serde_json::from_slice(&child.message).map_err(|cause| cause.to_string())?;
+        let process = Some(process::spawn(setup, theirs).map_err(cannot_run)?);
+        let mut child = Self { process, closing: closing.clone(), socket, timeout: setup.timeout, message: Vec::new() };
+        let spaces = child.receive_json()?;
         Ok((child, spaces))
     }
 
-    /// With `is_numbered`, an observation is the one number of its state.
-    pub fn ask(&mut self, orders: &[Order], is_numbered: bool, sizes: (usize, usize)) -> Outcome<Answer<'_>> {
-        self.message.clear();
-        wire::put(&mut self.message, [u32::from(is_numbered), size_of_val(orders) as u32]);
-        wire::put_all(&mut self.message, orders);
-        self.socket.write_all(&self.message).map_err(|_| self.obituary())?;
+    pub fn ask<'a>(&'a mut self, orders: &[Order], manner: Manner, spaces: &'a Spaces) -> Outcome<Answer<'a>> {
+        let request = Request {
+            kind: STEP,
+            is_numbered: manner.is_numbered.into(),
+            is_evaluation: manner.is_evaluation.into(),
+            length: size_of_val(orders) as u32,
+            step_cap: manner.step_cap,
+        };
+        self.send(request, orders)?;
         self.receive()?;
-        Ok(Answer { bytes: &self.message, sizes })
+        Ok(Answer { bytes: &self.message, spaces, is_numbered: manner.is_numbered })
+    }
+
+    pub fn hold_trial(&mut self, step_cap: u64) -> Outcome<Trial> {
+        self.send(Request { kind: TRIAL, step_cap, ..Request::default() }, &[])?;
+        self.receive_json()
+    }
+
+    /// Whether its environments have ever drawn from Python's or NumPy's global generator.
+    pub fn has_drawn_globally(&mut self) -> Outcome<bool> {
+        self.send(Request { kind: DRAWS, ..Request::default() }, &[])?;
+        self.receive_json()
+    }
+
+    fn send(&mut self, request: Request, orders: &[Order]) -> Outcome<()> {
+        self.message.clear();
+        wire::put(&mut self.message, request);
+        wire::put_all(&mut self.message, orders);
+        self.socket.write_all(&self.message).map_err(|_| self.obituary())
     }
 
     fn receive(&mut self) -> Outcome<()> {
-        self.read(size_of::<[u32; 2]>())?;
-        let [kind, length]: [u32; 2] = bytemuck::pod_read_unaligned(&self.message);
-        self.read(length as usize)?;
-        if kind == 0 { Ok(()) } else { Err(String::from_utf8_lossy(&self.message).into_owned()) }
+        loop {
+            self.read(size_of::<[u32; 2]>())?;
+            let [kind, length]: [u32; 2] = bytemuck::pod_read_unaligned(&self.message);
+            self.read(length as usize)?;
+            match kind {
+                ANSWER => return Ok(()),
+                SIGN_OF_LIFE => {}
+                _ => return Err(String::from_utf8_lossy(&self.message).into_owned()),
+            }
+        }
+    }
+
+    fn receive_json<T: DeserializeOwned>(&mut self) -> Outcome<T> {
+        self.receive()?;
+        serde_json::from_slice(&self.message).map_err(|cause| cause.to_string())
     }
 
     fn read(&mut self, length: usize) -> Outcome<()> {
@@ -96,59 +151,67 @@ impl Child {
             match self.socket.read(&mut self.message[filled..]).map_err(|cause| cause.kind()) {
                 Ok(count @ 1..) => filled += count,
                 Err(_) if began.elapsed() > self.timeout => {
+                    if let Some(mut process) = self.process.take() {
+                        process::abandon(&mut process, self.timeout);
+                    }
                     let timeout = humantime::format_duration(self.timeout);
                     return Err(format!("Python has not answered for {timeout}; --step-timeout allows more"));
                 }
                 // A process that it forked can keep the socket open after its death.
-                Err(ErrorKind::WouldBlock | ErrorKind::Interrupted) if matches!(self.process.try_wait(), Ok(None)) => {}
+                Err(ErrorKind::WouldBlock | ErrorKind::Interrupted) if self.is_alive() => {}
                 _ => return Err(self.obituary()),
             }
         }
         Ok(())
     }
 
-    fn obituary(&mut self) -> String {
-        self.end().map_or("Python has died".to_owned(), |status| format!("Python has died ({status})"))
+    fn is_alive(&mut self) -> bool {
+        self.process.as_mut().is_some_and(|process| matches!(process.try_wait(), Ok(None)))
     }
 
-    fn end(&mut self) -> std::io::Result<std::process::ExitStatus> {
-        let (_, began) = (self.socket.shutdown(std::net::Shutdown::Both), Instant::now());
-        while self.process.try_wait()?.is_none() && began.elapsed() < PATIENCE {
-            std::thread::sleep(Duration::from_millis(1));
-        }
-        self.process.kill().and_then(|()| self.process.wait())
+    fn obituary(&mut self) -> String {
+        let status = self.process.take().map(|mut process| process::reap(&mut process, Instant::now() + PATIENCE));
+        status.and_then(Result::ok).map_or("Python has died".to_owned(), |status| format!("Python has died ({status})"))
     }
 }
 
 impl Drop for Child {
+    /// The end of its input tells the child to close its environments.
     fn drop(&mut self) {
-        let _ = self.end();
+        let _ = self.socket.shutdown(std::net::Shutdown::Both);
+        if let Some(process) = self.process.take() {
+            self.closing.add(process, self.timeout);
+        }
     }
 }
 
-const MISFIT: &str = "an observation or an action mask has another size than its space";
+/// The child checks each observation and mask against the spaces of its own first instance.
+const MISFIT: &str = "two instances of it have spaces of different sizes; expected the same spaces every time";
 
 impl Answer<'_> {
     pub fn transition(&mut self) -> Outcome<Transition> {
         let (reward, standing) = wire::split_last::<u8>(self.bytes.split_off(..5).ok_or(MISFIT)?);
         let reward: f32 = bytemuck::pod_read_unaligned(reward);
-        let transition = Transition { reward, has_ended: standing == 1, is_cut_off: standing == 2, stage: 0.0 };
-        reward.is_finite().then_some(transition).ok_or_else(|| format!("a reward is {reward}"))
+        Ok(Transition { reward, has_ended: standing == 1, is_cut_off: standing == 2, stage: 0.0 })
     }
 
     pub fn sight(&mut self, sight: &mut Sight) -> Outcome<()> {
+        let inputs = if self.is_numbered { 1 } else { self.spaces.inputs };
         sight.observation.clear();
-        sight.observation.extend(wire::records::<f32>(self.bytes.split_off(..4 * self.sizes.0).ok_or(MISFIT)?));
-        let mask = self.bytes.split_off(..self.sizes.1).ok_or(MISFIT)?;
+        sight.observation.extend(wire::records::<f32>(self.bytes.split_off(..4 * inputs).ok_or(MISFIT)?));
+        let mask = self.bytes.split_off(..self.spaces.actions).ok_or(MISFIT)?;
         // The last state of an episode often has no legal action.
         let is_blank = mask.iter().all(|&legal| legal == 0);
         sight.legal.clear();
         sight.legal.extend(mask.iter().map(|&legal| legal != 0 || is_blank));
-        sight
-            .observation
-            .iter()
-            .find(|value| !value.is_finite())
-            .map_or(Ok(()), |value| Err(format!("an observation holds {value}")))
+        // Checked here, where it costs a fraction of what it would in Python.
+        match sight.observation.iter().position(|value| !value.is_finite()) {
+            Some(input) => {
+                let (place, value) = (self.spaces.name_of(input), sight.observation[input]);
+                Err(format!("{place} is {value}; expected a finite number that fits a float32"))
+            }
+            None => Ok(()),
+        }
     }
 
     pub fn finish(self) -> Outcome<()> {

@@ -1,11 +1,12 @@
 //! Gymnasium environments with discrete actions, stepped in batches by a Python child for each worker.
 
 mod child;
+mod process;
 mod scaling;
 
 use std::ops::Range;
 use std::path::PathBuf;
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use rand::Rng as _;
@@ -14,7 +15,8 @@ use serde::{Deserialize, Serialize};
 use super::{Actor, Batched, Sight, Step};
 use crate::engine::{Rng, Work, stream};
 use crate::{Error, Result};
-use child::{Answer, Child, Order};
+use child::{Answer, Child, Manner, Order};
+use process::Closing;
 pub use scaling::Scaling;
 
 /// Which environment, and how to run it.
@@ -24,13 +26,17 @@ pub struct Setup {
     pub id: String,
     /// A JSON object of keyword arguments for `gymnasium.make`.
     pub arguments: String,
+    /// The keys of the parts of a `Dict` or `Tuple` observation to use. None means all.
+    pub observed: Vec<String>,
     /// The interpreter.
     pub python: PathBuf,
     /// Episodes in flight in each child.
     pub lanes: usize,
     /// An environment without a time limit is cut off after this many steps.
     pub step_cap: u64,
-    /// How long a child may take to start, or to step its lanes.
+    /// The seeds that `reset` gets are below 2 to this power, which is from 1 to 63.
+    pub seed_bits: u32,
+    /// How long a child may take to start, to step its lanes, or to close them.
     pub timeout: Duration,
 }
 
@@ -41,6 +47,8 @@ pub struct Spaces {
     pub states: Option<u64>,
     /// The parts of a counted observation, highest digit first: a JSON pointer, the first value and the count.
     pub digits: Vec<(String, i64, u64)>,
+    /// The name and the length of each part of an observation as a vector.
+    pub parts: Vec<(String, usize)>,
     /// The length of an observation as a vector.
     pub inputs: usize,
     /// The number of actions.
@@ -63,9 +71,29 @@ impl Spaces {
                 .map(|digit| state * count + digit)
         })
     }
+
+    /// Where an entry of the vector is in the observation.
+    fn name_of(&self, mut input: usize) -> String {
+        for (name, length) in &self.parts {
+            if input < *length {
+                return format!("entry {input} of the {name}");
+            }
+            input -= length;
+        }
+        "the observation".to_owned()
+    }
 }
 
-/// A Gymnasium environment.
+/// What a few random episodes showed.
+#[derive(Debug, Clone, Copy, Deserialize)]
+pub struct Trial {
+    /// Whether the same seed and actions gave the same observations and rewards twice.
+    pub keeps_to_its_seed: bool,
+    /// Whether it ends its episodes on time by itself, later than the step cap and without a `TimeLimit` wrapper.
+    pub has_own_limit: bool,
+}
+
+/// A Gymnasium environment. Dropping it waits until every instance has been closed.
 pub struct Gym {
     setup: Setup,
     spaces: Spaces,
@@ -73,6 +101,7 @@ pub struct Gym {
     fresh: Mutex<Vec<Child>>,
     /// Children that evaluate, kept from one evaluation to the next.
     idle: Mutex<Vec<Child>>,
+    closing: Arc<Closing>,
 }
 
 /// One evaluation episode.
@@ -100,18 +129,45 @@ pub struct Observed<'g> {
 impl Gym {
     /// Starts a child, and asks it for the spaces. With a second core, another starts beside it.
     pub fn new(setup: Setup) -> Result<Self> {
+        let closing = Arc::default();
+        let start = || Child::start(&setup, &closing);
         let (first, second) = std::thread::scope(|scope| {
-            let second = (rayon::current_num_threads() > 1).then(|| scope.spawn(|| Child::start(&setup).ok()));
-            (Child::start(&setup), second.and_then(|second| second.join().ok()?))
+            let second = (rayon::current_num_threads() > 1).then(|| scope.spawn(|| start().ok()));
+            (start(), second.and_then(|second| second.join().ok()?))
         });
         let (child, spaces) = first.map_err(|cause| Error::Input(format!("{}: {cause}", setup.id)))?;
         let fresh = Mutex::new([child].into_iter().chain(second.map(|(child, _)| child)).collect());
-        Ok(Self { setup, spaces, fresh, idle: Mutex::default() })
+        Ok(Self { setup, spaces, fresh, idle: Mutex::default(), closing })
+    }
+
+    /// Plays a few episodes at random, the same ones every time.
+    pub fn hold_trial(&self) -> Result<Trial> {
+        let hold = || {
+            let mut child = self.evaluating_child()?;
+            let trial = child.hold_trial(self.setup.step_cap)?;
+            self.idle().push(child);
+            Ok(trial)
+        };
+        hold().map_err(|cause| self.failure(cause))
+    }
+
+    /// Leaves it to the environment to end its episodes.
+    pub fn lift_step_cap(&mut self) {
+        self.setup.step_cap = u64::MAX;
     }
 
     fn fresh_child(&self) -> std::result::Result<Child, String> {
         let waiting = self.fresh.lock().expect("nothing panics under the lock").pop();
-        waiting.map_or_else(|| Child::start(&self.setup).map(|(child, _)| child), Ok)
+        waiting.map_or_else(|| Child::start(&self.setup, &self.closing).map(|(child, _)| child), Ok)
+    }
+
+    fn evaluating_child(&self) -> std::result::Result<Child, String> {
+        let waiting = self.idle().pop();
+        waiting.map_or_else(|| self.fresh_child(), Ok)
+    }
+
+    fn seed_from(&self, rng: &mut Rng) -> i64 {
+        (rng.next_u64() >> (64 - self.setup.seed_bits)) as i64
     }
 
     fn idle(&self) -> MutexGuard<'_, Vec<Child>> {
@@ -128,13 +184,10 @@ impl Gym {
     }
 }
 
-fn seed_from(rng: &mut Rng) -> i64 {
-    (rng.next_u64() >> 1) as i64
-}
-
 /// A child with an episode under way in each lane.
 struct Pool {
     child: Child,
+    manner: Manner,
     sights: Vec<Sight>,
 }
 
@@ -143,14 +196,23 @@ impl Observed<'_> {
         answer.sight(sight).map(|()| self.scaling.iter().for_each(|scaling| scaling.apply(&mut sight.observation)))
     }
 
-    fn reset(&self, mut child: Child, seeds: impl Iterator<Item = i64>) -> std::result::Result<Pool, String> {
+    fn manner(&self, is_evaluation: bool) -> Manner {
+        Manner { is_numbered: self.is_numbered, is_evaluation, step_cap: self.gym.setup.step_cap }
+    }
+
+    fn reset(
+        &self,
+        mut child: Child,
+        manner: Manner,
+        seeds: impl Iterator<Item = i64>,
+    ) -> std::result::Result<Pool, String> {
         let orders: Vec<Order> =
             (0..).zip(seeds).map(|(lane, seed)| Order { lane, action: Order::RESET, seed }).collect();
         let (mut answer, mut sights) =
-            (child.ask(&orders, self.is_numbered, self.sizes())?, vec![Sight::default(); orders.len()]);
+            (child.ask(&orders, manner, &self.gym.spaces)?, vec![Sight::default(); orders.len()]);
         sights.iter_mut().try_for_each(|sight| self.look(&mut answer, sight))?;
         answer.finish()?;
-        Ok(Pool { child, sights })
+        Ok(Pool { child, manner, sights })
     }
 
     /// Carries out `orders`, and hands `visit` each lane with its step.
@@ -160,7 +222,7 @@ impl Observed<'_> {
         orders: &[Order],
         mut visit: impl FnMut(usize, &Step),
     ) -> std::result::Result<(), String> {
-        let (mut answer, mut next) = (pool.child.ask(orders, self.is_numbered, self.sizes())?, Sight::default());
+        let (mut answer, mut next) = (pool.child.ask(orders, pool.manner, &self.gym.spaces)?, Sight::default());
         for order in orders {
             let (transition, sight) = (answer.transition()?, &mut pool.sights[order.lane as usize]);
             self.look(&mut answer, &mut next)?;
@@ -174,45 +236,65 @@ impl Observed<'_> {
     }
 
     fn start(&self, rng: &mut Rng) -> std::result::Result<Pool, String> {
-        self.reset(self.gym.fresh_child()?, (0..self.lanes()).map(|_| seed_from(rng)))
+        self.reset(self.gym.fresh_child()?, self.manner(false), (0..self.lanes()).map(|_| self.gym.seed_from(rng)))
     }
 
     /// Plays these evaluation episodes, each from a seed of its own. `choose` also gets the episode's random stream.
+    /// What an episode gives does not depend on the others in the range, or on what the child has played before.
     pub fn evaluate(
         &self,
         episodes: Range<u64>,
         seed: u64,
         mut choose: impl FnMut(&Sight, &mut Rng) -> usize,
     ) -> Result<Vec<Played>> {
-        let count = episodes.clone().count();
-        let mut rngs: Vec<Rng> = episodes.map(|index| stream(seed, "evaluation", index)).collect();
-        let seeds: Vec<i64> = rngs.iter_mut().map(seed_from).collect();
-        let (lanes, mut played) = (self.lanes().min(count), vec![Played::default(); count]);
         let mut play = || {
-            let child = self.gym.idle().pop();
-            let child = child.map_or_else(|| self.gym.fresh_child(), Ok)?;
-            let (mut pool, mut episode_of) =
-                (self.reset(child, seeds[..lanes].iter().copied())?, Vec::from_iter(0..lanes));
+            let mut child = self.gym.evaluating_child()?;
+            // Episodes that are in flight together would take each other's numbers from a global generator. Whether
+            // the environment uses one may only show on the way, and then the episodes are played again, in turn.
             loop {
-                let order = |(lane, &episode): (usize, &usize)| {
-                    let action = choose(&pool.sights[lane], rngs.get_mut(episode)?) as i32;
-                    Some(Order { lane: lane as u32, action, seed: seeds.get(episode + lanes).copied().unwrap_or(-1) })
-                };
-                let orders: Vec<Order> = episode_of.iter().enumerate().filter_map(order).collect();
-                if orders.is_empty() {
-                    self.gym.idle().push(pool.child);
-                    return Ok(());
+                let lanes = if child.has_drawn_globally()? { 1 } else { self.lanes() };
+                let played;
+                (child, played) = self.play_episodes(child, lanes, episodes.clone(), seed, &mut choose)?;
+                if lanes == 1 || !child.has_drawn_globally()? {
+                    self.gym.idle().push(child);
+                    return Ok(played);
                 }
-                self.step(&mut pool, &orders, |lane, Step { transition, .. }| {
-                    let Played { total, length, is_cut_off } = &mut played[episode_of[lane]];
-                    (*total, *length, *is_cut_off) =
-                        (*total + f64::from(transition.reward), *length + 1, transition.is_cut_off);
-                    episode_of[lane] += if transition.has_ended || transition.is_cut_off { lanes } else { 0 };
-                })?;
             }
         };
-        play().map_err(|cause| self.gym.failure(cause))?;
-        Ok(played)
+        play().map_err(|cause| self.gym.failure(cause))
+    }
+
+    fn play_episodes(
+        &self,
+        child: Child,
+        lanes: usize,
+        episodes: Range<u64>,
+        seed: u64,
+        choose: &mut impl FnMut(&Sight, &mut Rng) -> usize,
+    ) -> std::result::Result<(Child, Vec<Played>), String> {
+        let mut rngs: Vec<Rng> = episodes.map(|index| stream(seed, "evaluation", index)).collect();
+        let seeds: Vec<i64> = rngs.iter_mut().map(|rng| self.gym.seed_from(rng)).collect();
+        let lanes = lanes.min(seeds.len());
+        let mut played = vec![Played::default(); seeds.len()];
+        let mut pool = self.reset(child, self.manner(true), seeds[..lanes].iter().copied())?;
+        let mut episode_of = Vec::from_iter(0..lanes);
+        loop {
+            let order = |(lane, &episode): (usize, &usize)| {
+                let action = choose(&pool.sights[lane], rngs.get_mut(episode)?) as i32;
+                Some(Order { lane: lane as u32, action, seed: seeds.get(episode + lanes).copied().unwrap_or(-1) })
+            };
+            let orders: Vec<Order> = episode_of.iter().enumerate().filter_map(order).collect();
+            if orders.is_empty() {
+                return Ok((pool.child, played));
+            }
+            self.step(&mut pool, &orders, |lane, Step { transition, .. }| {
+                let episode = &mut played[episode_of[lane]];
+                episode.total += f64::from(transition.reward);
+                episode.length += 1;
+                episode.is_cut_off = transition.is_cut_off;
+                episode_of[lane] += if transition.has_ended || transition.is_cut_off { lanes } else { 0 };
+            })?;
+        }
     }
 }
 

@@ -31,6 +31,10 @@ const PYTHON: Key = Key::new("python", "PATH", "A Python that has Gymnasium [def
 const LANES: Key = Key::new("lanes", "N", "Episodes in flight in a worker [default: 16]");
 const STEP_CAP: Key =
     Key::new("step-cap", "N", "Cut an episode off after this many steps, if the environment does not [default: 10000]");
+const OWN_LIMIT: Key =
+    Key::new("own-limit", "BOOL", "Whether it ends its episodes itself, later than --step-cap [default: measured]");
+const OBSERVE: Key = Key::new("observe", "KEY,KEY", "The parts of a Dict or Tuple observation to use [default: all]");
+const SEED_BITS: Key = Key::new("seed-bits", "N", "The size of the seeds that reset() gets [default: 31]");
 const STEP_TIMEOUT: Key =
     Key::new("step-timeout", "TIME", "Give up on a silent environment after this long [default: 5m]");
 const ALGO: Key = Key::new(
@@ -48,7 +52,7 @@ pub(super) const KIND: Kind = Kind {
     about: "Learn a Gymnasium environment with discrete actions",
     examples: "dividend train gym --id FrozenLake-v1
 dividend train gym --id my_module:MyEnv-v0 --algo ppo --steps 1e6 --python .venv/bin/python",
-    problem_keys: &[ID, ENV_ARGS, PYTHON, LANES, STEP_CAP, STEP_TIMEOUT],
+    problem_keys: &[ID, ENV_ARGS, OBSERVE, PYTHON, LANES, STEP_CAP, OWN_LIMIT, SEED_BITS, STEP_TIMEOUT],
     learner_keys: &[
         ALGO,
         UNTIL_RETURN,
@@ -103,12 +107,38 @@ fn load(config: &mut Config, _inputs: &mut Inputs) -> Result<Box<dyn Problem>> {
     let setup = Setup {
         id: config.get_or(&ID, "CartPole-v1".to_owned())?,
         arguments,
+        observed: config.get(&OBSERVE)?.unwrap_or_default(),
         python: config.get_or(&PYTHON, Program(PathBuf::from("python3")))?.0,
         lanes: config.within_or(&LANES, 1..=1024, 16)? as usize,
         step_cap: config.within_or(&STEP_CAP, 1..=1 << 40, 10_000)?,
+        // NumPy's legacy generator takes 32 bits, and a simulator in C often takes an `int`.
+        seed_bits: config.within_or(&SEED_BITS, 8..=63, 31)? as u32,
         timeout: config.get_or(&STEP_TIMEOUT, Duration::from_secs(300))?,
     };
-    Ok(Box::new(GymProblem { id: setup.id.clone(), gym: Gym::new(setup)?, scaling: OnceLock::new() }))
+    let id = setup.id.clone();
+    let mut gym = Gym::new(setup)?;
+    if read_own_limit(config, &gym, &id)? {
+        gym.lift_step_cap();
+    }
+    Ok(Box::new(GymProblem { id, gym, scaling: OnceLock::new() }))
+}
+
+/// It is recorded, so that the trial is held once for a run, and not by every rank and in every sitting.
+fn read_own_limit(config: &mut Config, gym: &Gym, id: &str) -> Result<bool> {
+    if let Some(has_own_limit) = config.get(&OWN_LIMIT)? {
+        return Ok(has_own_limit);
+    }
+    let trial = gym.hold_trial()?;
+    if trial.has_own_limit {
+        config.note(format!("{id} ends its episodes itself, so no step cap applies; --own-limit false imposes it"));
+    }
+    if !trial.keeps_to_its_seed {
+        config.note(format!(
+            "{id} gave two different episodes for one seed, so its results will vary: reset(seed=) should seed every \
+             generator, and nothing, such as a running mean, should carry over from earlier episodes"
+        ));
+    }
+    Ok(config.record(&OWN_LIMIT, trial.has_own_limit))
 }
 
 type Choose = Box<dyn FnMut(&Sight, &mut Rng) -> usize>;
