@@ -7,7 +7,7 @@ use std::path::Path;
 pub type Result<T> = std::result::Result<T, Error>;
 
 /// Why something could not be done, in words for the user.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error, serde::Serialize, serde::Deserialize)]
 pub enum Error {
     /// A flag, a setting or an input file is at fault. Exit status 2.
     #[error("{0}")]

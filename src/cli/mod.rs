@@ -124,13 +124,13 @@ fn execute(command: &str, matches: &ArgMatches, driver: &mut Driver) -> Result<O
         "train" => driver.train(problem_config(matches)?.0).map(trained),
         "resume" => driver.resume(run(), &flags::settings(matches)).map(trained),
         "eval" => {
-            let metrics = run::evaluate(run(), config_file(matches), &flags::settings(matches), note)?;
+            let metrics = driver.evaluate(run(), config_file(matches), &flags::settings(matches))?;
             Ok(Output::new(metrics.to_table().to_string(), metrics.to_json().into()))
         }
         "compare" => {
             let (config, matches) = problem_config(matches)?;
             let names = matches.get_many::<String>("policies").into_iter().flatten();
-            let comparison = run::compare(config, &names.map(|name| name.trim().to_owned()).collect::<Vec<_>>(), note)?;
+            let comparison = driver.compare(config, &names.map(|name| name.trim().to_owned()).collect::<Vec<_>>())?;
             let text =
                 format!("{}\nThe plot and the report are in {}\n", comparison.to_table(), comparison.out.display());
             Ok(Output::new(text, comparison.to_json()))
@@ -145,7 +145,7 @@ fn execute(command: &str, matches: &ArgMatches, driver: &mut Driver) -> Result<O
             Ok(Output::new(text, findings.to_json()))
         }
         "report" => {
-            let page = run::report(run(), &flags::settings(matches))?.display().to_string();
+            let page = driver.report(run(), &flags::settings(matches))?.display().to_string();
             Ok(Output::new(format!("{page}\n"), serde_json::json!({ "report": page })))
         }
         "decide" => {
@@ -182,7 +182,7 @@ fn config_file(matches: &ArgMatches) -> Option<&Path> {
     matches.get_one::<PathBuf>("config").map(PathBuf::as_path)
 }
 
-/// Evaluation runs on rayon's global pool, which `--threads` sizes too.
+/// Pictures are drawn on rayon's global pool, which `--threads` sizes too.
 fn size_global_pool(matches: &ArgMatches) -> Result<()> {
     let matches = matches.subcommand().map_or(matches, |(_, of_problem)| of_problem);
     let Ok(Some(threads)) = matches.try_get_one::<String>("threads") else { return Ok(()) };

@@ -1,47 +1,11 @@
 //! Where workers run: this process's threads, and the other ranks if there are any.
 
-use std::num::NonZero;
+use std::time::Instant;
 
 use super::launcher::Launch;
 use super::threads::Threads;
+use super::transport::{Ranks, Transport, usable_cores};
 use crate::{Error, Result};
-
-/// Moves byte messages of any size between ranks. Messages between two ranks stay in order.
-pub(super) trait Transport {
-    /// Replaces `message` on every other rank with rank 0's.
-    fn broadcast(&self, message: &mut Vec<u8>);
-    fn send(&self, to: usize, message: &[u8]);
-    /// Receives a message from each of some different ranks, all at once.
-    fn receive_each(&self, messages: &mut [(usize, &mut Vec<u8>)]);
-    fn receive(&self, from: usize, message: &mut Vec<u8>) {
-        self.receive_each(&mut [(from, message)]);
-    }
-    /// Sends a letter that its receiver does not expect. Two ranks may post to each other at once.
-    fn post(&self, to: usize, letter: &[u8]);
-    /// The next letter that has come, from any rank.
-    fn fetch(&self) -> Option<Vec<u8>>;
-    /// Ends every rank at once.
-    fn abort(&self) -> !;
-}
-
-/// The ranks of a job as one of them sees it.
-pub(super) struct Ranks {
-    pub rank: usize,
-    /// Each rank's share of the cores that it may use; below 1 where ranks outnumber cores.
-    pub cores: Vec<f64>,
-    pub on_this_host: usize,
-    pub transport: Option<Box<dyn Transport>>,
-}
-
-impl Ranks {
-    fn alone() -> Self {
-        Self { rank: 0, cores: vec![usable_cores() as f64], on_this_host: 1, transport: None }
-    }
-}
-
-pub(super) fn usable_cores() -> usize {
-    std::thread::available_parallelism().map_or(1, NonZero::get)
-}
 
 /// The ranks and threads at a program's disposal.
 pub struct Cluster {
@@ -51,7 +15,12 @@ pub struct Cluster {
 impl Cluster {
     /// This process alone.
     pub fn local() -> Self {
-        Self { ranks: Ranks::alone() }
+        Self::of_cores(usable_cores() as f64)
+    }
+
+    /// Some of this process's cores.
+    pub(crate) fn of_cores(cores: f64) -> Self {
+        Self { ranks: Ranks::alone(cores) }
     }
 
     /// Joins the MPI job if a launcher started several tasks, and is [`local`](Self::local) otherwise.
@@ -66,7 +35,7 @@ impl Cluster {
                     "a launcher started several tasks, but this build has no MPI: build it with `--features mpi`",
                 ));
             }
-            _ => Ranks::alone(),
+            _ => return Ok(Self::local()),
         };
         Ok(Self { ranks })
     }
@@ -121,12 +90,47 @@ impl Cluster {
         self.ranks.transport.as_ref()?.fetch()
     }
 
+    /// Waits for a letter, and calls `meanwhile` between polls.
+    pub(crate) fn await_letter(&self, mut meanwhile: impl FnMut()) -> Vec<u8> {
+        let began = Instant::now();
+        loop {
+            if let Some(letter) = self.fetch() {
+                return letter;
+            }
+            meanwhile();
+            self.transport().pause(began.elapsed());
+        }
+    }
+
+    /// Splits the ranks into groups of `size` neighbours, and gives this rank's. The last group may be
+    /// smaller. Every rank must call it.
+    pub(crate) fn split(&self, size: usize) -> Self {
+        let first = self.rank() / size * size;
+        let cores = self.ranks.cores[first..self.ranks().min(first + size)].to_vec();
+        let transport = self.ranks.transport.as_ref().map(|transport| transport.split(first));
+        let transport = transport.filter(|_| cores.len() > 1);
+        let on_this_host = self.ranks.on_this_host.min(cores.len());
+        Self { ranks: Ranks { rank: self.rank() - first, cores, on_this_host, transport } }
+    }
+
+    /// On the master: fills each other rank's place in `messages` with what that rank sends.
+    pub(super) fn receive_from_all(&self, messages: &mut [Vec<u8>]) {
+        if let Some(transport) = &self.ranks.transport {
+            transport.receive_each(&mut Vec::from_iter(messages.iter_mut().enumerate().skip(1)));
+        }
+    }
+
     pub(crate) fn rank(&self) -> usize {
         self.ranks.rank
     }
 
     pub(super) fn transport(&self) -> &dyn Transport {
         self.ranks.transport.as_deref().expect("only a job of several ranks has remote workers")
+    }
+
+    /// The rank of each of `count` jobs, if they are dealt to all ranks' threads in turn.
+    pub(crate) fn deal(&self, count: usize, threads: Option<usize>) -> Vec<usize> {
+        homes(&self.threads(threads), count)
     }
 
     /// Starts this rank's threads, and says which rank each worker runs on.

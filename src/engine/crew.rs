@@ -1,81 +1,58 @@
 //! The workers that live on one rank, with the learner's types hidden from the protocol.
 
-use std::time::Instant;
-
-use bytemuck::{Pod, Zeroable};
-use cpu_time::ThreadTime;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::threads::Threads;
-use super::{Learner, Verdict, Weights, Work, stream, wire};
+use super::ledger::Ledger;
+use super::round::{Quotas, Seating};
+use super::seat::Seat;
+use super::{Cluster, EvaluationCost, PeerLearner, Round, Verdict, Weights, Work, stream};
 use crate::{Error, Result};
 
-/// Ends every reply from a worker.
-#[derive(Clone, Copy, Default, Pod, Zeroable)]
-#[repr(C)]
-pub(super) struct Receipt {
-    /// 1 if the reply is the text of an error.
-    pub failed: u64,
-    pub work: Work,
-    pub learning_seconds: f64,
-    pub packing_seconds: f64,
-    pub cpu_seconds: f64,
-    /// How long the worker's rank had been at this round when the worker finished.
-    pub rank_seconds: f64,
+/// How much of the model to collect.
+#[derive(Clone, Copy)]
+pub(super) enum Extent {
+    Policy,
+    Weights,
 }
 
-/// Each method that concerns workers leaves an answer in their [`reply`](Crew::reply).
+/// Every rank must call `round`, `synchronise` and `collect` together. Only the master's results count.
 pub(super) trait Crew {
-    fn learn(&mut self, update: Option<&[u8]>, quota: &(dyn Fn(usize) -> Work + Sync));
-    fn apply(&mut self, update: &[u8]);
-    fn collect(&mut self);
-    fn reply(&self, worker: usize) -> &[u8];
+    /// Each worker's rank.
+    fn homes(&self) -> &[usize];
+    fn round(&mut self, quotas: Quotas) -> Result<(Verdict, Ledger)>;
+    fn synchronise(&mut self);
+    fn collect(&mut self, extent: Extent) -> Result<(Weights, EvaluationCost)>;
+    fn diagnostics(&self) -> Vec<(&'static str, f64)>;
     fn save_worker(&self, worker: usize, bytes: &mut Vec<u8>);
-    fn load_worker(&mut self, worker: usize, bytes: &[u8]);
-    fn save_master(&self, bytes: &mut Vec<u8>);
-    fn load_master(&mut self, bytes: &[u8]) -> Result<()>;
-    fn merge(&self, deltas: &[&[u8]], update: &mut Vec<u8>) -> Result<Verdict>;
-    fn weights(&self, private: &[&[u8]]) -> Weights;
+    fn load_worker(&mut self, worker: usize, bytes: &[u8]) -> Result<()>;
+    fn save_shared(&self, bytes: &mut Vec<u8>);
+    fn load_shared(&mut self, bytes: &[u8]) -> Result<()>;
 }
 
-/// Aligned so that two threads never write to one cache line.
-#[repr(align(128))]
-struct Seat<W> {
-    index: usize,
-    worker: Option<W>,
-    reply: Vec<u8>,
-}
-
-impl<W> Seat<W> {
-    fn worker(&mut self) -> &mut W {
-        self.worker.as_mut().expect("workers are built with the crew")
-    }
-
-    fn sign(&mut self, outcome: Result<Receipt>) {
-        let receipt = outcome.unwrap_or_else(|error| {
-            self.reply = error.to_string().into_bytes();
-            Receipt { failed: 1, ..Receipt::default() }
-        });
-        wire::put(&mut self.reply, receipt);
-    }
-}
-
-pub(super) struct LocalCrew<L: Learner> {
+pub(crate) struct LocalCrew<'a, L: PeerLearner> {
     learner: L,
-    /// Other ranks get a copy only when a checkpoint is read. In a cell, as merging borrows the replies.
-    master: std::cell::RefCell<Option<L::Master>>,
+    shared: L::Shared,
     seats: Vec<Seat<L::Worker>>,
-    threads: Threads,
+    seating: Seating<'a>,
 }
 
-impl<L: Learner> LocalCrew<L> {
-    pub fn new(learner: L, is_master: bool, workers: impl Iterator<Item = usize>, seed: u64, threads: Threads) -> Self {
-        let mut seats: Vec<_> = workers.map(|index| Seat { index, worker: None, reply: Vec::new() }).collect();
-        threads.for_each(&mut seats, |seat| {
-            seat.worker = Some(learner.worker(seat.index, stream(seed, "worker", seat.index as u64)));
+const NO_QUOTAS: Quotas = &|_| Work::default();
+
+impl<'a, L: PeerLearner> LocalCrew<'a, L> {
+    pub fn new(cluster: &'a Cluster, learner: L, workers: usize, seed: u64, threads: Option<usize>) -> Result<Self> {
+        let (threads, homes) = cluster.seat(workers, threads)?;
+        let local = (0..workers).filter(|&worker| homes[worker] == cluster.rank());
+        let mut built: Vec<_> = local.map(|index| (index, None)).collect();
+        threads.for_each(&mut built, |(index, worker)| {
+            *worker = Some(learner.worker(*index, stream(seed, "worker", *index as u64)));
         });
-        Self { master: is_master.then(|| learner.master()).into(), learner, seats, threads }
+        let seats = built.into_iter().filter_map(|(index, worker)| Some(Seat::new(index, worker?))).collect();
+        let bundles = vec![Vec::new(); cluster.ranks()];
+        let seating = Seating { cluster, homes, threads, outgoing: bundles.clone(), incoming: bundles };
+        let mut crew = Self { shared: learner.shared(), learner, seats, seating };
+        crew.synchronise();
+        Ok(crew)
     }
 
     fn seat_of(&self, worker: usize) -> usize {
@@ -83,85 +60,102 @@ impl<L: Learner> LocalCrew<L> {
     }
 }
 
-const NO_MASTER: &str = "this rank holds the master";
+impl<L: PeerLearner> Crew for LocalCrew<'_, L> {
+    fn homes(&self) -> &[usize] {
+        &self.seating.homes
+    }
 
-impl<L: Learner> Crew for LocalCrew<L> {
-    fn learn(&mut self, update: Option<&[u8]>, quota: &(dyn Fn(usize) -> Work + Sync)) {
-        let (learner, round_began) = (&self.learner, Instant::now());
-        self.threads.for_each(&mut self.seats, |seat| {
-            let (began, cpu) = (Instant::now(), ThreadTime::now());
-            let (quota, mut delta) = (quota(seat.index), std::mem::take(&mut seat.reply));
-            let worker = seat.worker();
-            if let Some(update) = update {
-                learner.apply(worker, update);
-            }
-            let learning_began = Instant::now();
-            let outcome = learner.learn(worker, quota);
-            let learning_seconds = learning_began.elapsed().as_secs_f64();
-            delta.clear();
-            learner.delta(worker, &mut delta);
-            seat.reply = delta;
-            seat.sign(outcome.map(|work| Receipt {
-                failed: 0,
-                work,
-                learning_seconds,
-                packing_seconds: began.elapsed().as_secs_f64() - learning_seconds,
-                cpu_seconds: cpu.elapsed().as_secs_f64(),
-                rank_seconds: round_began.elapsed().as_secs_f64(),
-            }));
+    fn round(&mut self, quotas: Quotas) -> Result<(Verdict, Ledger)> {
+        let mut round = Round::new(&mut self.seats, &mut self.seating, quotas);
+        round.start_merging();
+        let verdict = self.learner.round(&mut self.shared, &mut round);
+        round.close(verdict)
+    }
+
+    fn synchronise(&mut self) {
+        let mut round = Round::new(&mut self.seats, &mut self.seating, NO_QUOTAS);
+        self.learner.synchronise(&mut self.shared, &mut round);
+        round.discard();
+    }
+
+    fn collect(&mut self, extent: Extent) -> Result<(Weights, EvaluationCost)> {
+        let (learner, shared) = (&self.learner, &self.shared);
+        let mut round = Round::new(&mut self.seats, &mut self.seating, NO_QUOTAS);
+        round.visit(|seat| {
+            seat.write(|worker, outbox| match extent {
+                Extent::Policy => learner.private_policy(worker, outbox.to_master()),
+                Extent::Weights => learner.private_weights(worker, outbox.to_master()),
+            });
+            Ok(())
         });
-    }
-
-    fn apply(&mut self, update: &[u8]) {
-        let learner = &self.learner;
-        self.threads.for_each(&mut self.seats, |seat| learner.apply(seat.worker(), update));
-    }
-
-    fn collect(&mut self) {
-        let learner = &self.learner;
-        self.threads.for_each(&mut self.seats, |seat| {
-            let mut part = std::mem::take(&mut seat.reply);
-            part.clear();
-            learner.private_weights(seat.worker(), &mut part);
-            seat.reply = part;
-            seat.sign(Ok(Receipt::default()));
+        let weights = round.gather().map(|private| match (private, extent) {
+            (Some(private), Extent::Policy) => learner.policy(shared, &private),
+            (Some(private), Extent::Weights) => learner.weights(shared, &private),
+            (None, _) => Weights::default(),
         });
+        let (weights, ledger) = round.close(weights)?;
+        let superstep = ledger.supersteps[0];
+        let cost = EvaluationCost {
+            seconds: 0.0,
+            own_core_seconds: superstep.worker_seconds + ledger.merging_cpu_seconds,
+            link_bytes: superstep.link_bytes,
+            hops: superstep.hops,
+        };
+        Ok((weights, cost))
     }
 
-    fn reply(&self, worker: usize) -> &[u8] {
-        &self.seats[self.seat_of(worker)].reply
+    fn diagnostics(&self) -> Vec<(&'static str, f64)> {
+        self.learner.diagnostics(&self.shared)
     }
 
     fn save_worker(&self, worker: usize, bytes: &mut Vec<u8>) {
-        encode(self.seats[self.seat_of(worker)].worker.as_ref().expect("workers are built with the crew"), bytes);
+        encode(&self.seats[self.seat_of(worker)].worker, bytes);
     }
 
-    fn load_worker(&mut self, worker: usize, bytes: &[u8]) {
-        let seat = self.seat_of(worker);
-        let seat = &mut self.seats[seat];
-        let outcome = decode(bytes).map(|worker| {
-            self.learner.reattach(seat.worker.insert(worker), self.master.get_mut().as_ref().expect(NO_MASTER));
-            Receipt::default()
-        });
-        seat.reply.clear();
-        seat.sign(outcome);
-    }
-
-    fn save_master(&self, bytes: &mut Vec<u8>) {
-        encode(self.master.borrow().as_ref().expect(NO_MASTER), bytes);
-    }
-
-    fn load_master(&mut self, bytes: &[u8]) -> Result<()> {
-        *self.master.get_mut() = Some(decode(bytes)?);
+    fn load_worker(&mut self, worker: usize, bytes: &[u8]) -> Result<()> {
+        let (seat, mut worker) = (self.seat_of(worker), decode(bytes)?);
+        self.learner.reattach(&mut worker, &self.shared);
+        self.seats[seat].worker = worker;
         Ok(())
     }
 
-    fn merge(&self, deltas: &[&[u8]], update: &mut Vec<u8>) -> Result<Verdict> {
-        self.learner.merge(self.master.borrow_mut().as_mut().expect(NO_MASTER), deltas, update)
+    fn save_shared(&self, bytes: &mut Vec<u8>) {
+        encode(&self.shared, bytes);
     }
 
-    fn weights(&self, private: &[&[u8]]) -> Weights {
-        self.learner.weights(self.master.borrow().as_ref().expect(NO_MASTER), private)
+    fn load_shared(&mut self, bytes: &[u8]) -> Result<()> {
+        self.shared = decode(bytes)?;
+        Ok(())
+    }
+}
+
+/// For the learners' tests, which give each worker its own quota and look inside it.
+#[cfg(test)]
+impl<L: PeerLearner> LocalCrew<'_, L> {
+    pub fn round_with(&mut self, quotas: &[Work], totals: &mut super::Totals) -> Result<Verdict> {
+        let (verdict, ledger) = self.round(&|worker| quotas[worker])?;
+        ledger.add_to(totals, 0.0, 1);
+        self.synchronise();
+        Ok(verdict)
+    }
+
+    /// The bytes that each worker wrote for the last exchange.
+    pub fn sent(&self) -> Vec<usize> {
+        self.seats.iter().map(|seat| seat.outbox.len()).collect()
+    }
+
+    pub fn worker(&self, index: usize) -> &L::Worker {
+        &self.seats[index].worker
+    }
+
+    pub fn shared(&self) -> &L::Shared {
+        &self.shared
+    }
+
+    pub fn weights(&self) -> Weights {
+        let mut parts = vec![Vec::new(); self.seats.len()];
+        self.seats.iter().zip(&mut parts).for_each(|(seat, part)| self.learner.private_weights(&seat.worker, part));
+        self.learner.weights(&self.shared, &Vec::from_iter(parts.iter().map(Vec::as_slice)))
     }
 }
 

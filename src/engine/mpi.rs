@@ -13,22 +13,23 @@ use mpi::Threading;
 use mpi::collective::SystemOperation;
 use mpi::environment::Universe;
 use mpi::request::{Request, Scope, scope};
-use mpi::topology::SimpleCommunicator;
+use mpi::topology::{Color, SimpleCommunicator};
 use mpi::traits::{Communicator, CommunicatorCollectives, Destination, MatchedReceiveVec, Root, Source};
 
-use super::cluster::{Ranks, Transport, usable_cores};
 use super::launcher::Launch;
+use super::transport::{EAGER_BYTES, Ranks, Transport, usable_cores};
 use crate::{Error, Result};
 
 /// Small enough for every MPI to send at once, and to fit one Ethernet packet.
 const FRAME_BYTES: usize = 256;
 const LENGTH_BYTES: usize = size_of::<u64>();
-/// MPI sends a body this small without waiting for its receiver, so it needs no answer to its frame.
-const EAGER_BYTES: usize = 3000;
 /// Far below the 2 GiB that MPI's 32-bit counts allow.
 const CHUNK_BYTES: usize = 1 << 24;
 /// Core numbers wrap at this, which is above any host's.
 const MAX_CORES: usize = 4096;
+/// Letters have a tag of their own, so that a look for one never takes a message that is expected.
+const LETTER: mpi::Tag = 1;
+const EXPECTED: mpi::Tag = 0;
 
 type Frame = [u8; FRAME_BYTES];
 
@@ -38,7 +39,8 @@ struct Mpi {
     stay_awake: Duration,
     /// Letters that came while this rank was posting one.
     letters: RefCell<VecDeque<Vec<u8>>>,
-    _finalises_on_drop: Universe,
+    /// Held for the whole job, and not for a group of its ranks.
+    finalises_on_drop: Option<Universe>,
 }
 
 pub(super) fn join(launch: &Launch) -> Result<Ranks> {
@@ -65,7 +67,12 @@ pub(super) fn join(launch: &Launch) -> Result<Ranks> {
         rank,
         cores,
         on_this_host,
-        transport: Some(Box::new(Mpi { world, stay_awake, letters: RefCell::default(), _finalises_on_drop: universe })),
+        transport: Some(Box::new(Mpi {
+            world,
+            stay_awake,
+            letters: RefCell::default(),
+            finalises_on_drop: Some(universe),
+        })),
     })
 }
 
@@ -90,24 +97,34 @@ fn wait_while<'a, D: ?Sized, S: Scope<'a>>(mut request: Request<'a, D, S>, stay_
     while let Err(pending) = request.test() {
         request = pending;
         meanwhile();
-        match began.elapsed() {
-            waited if waited < stay_awake => std::thread::yield_now(),
-            waited => std::thread::sleep((waited / 32).min(Duration::from_millis(2))),
-        }
+        pause(began.elapsed(), stay_awake);
     }
 }
 
-/// The frame that starts `message`, and the part of it that does not fit.
-fn frame(message: &[u8]) -> (Frame, usize) {
-    let mut frame = [0; FRAME_BYTES];
-    let head = message.len().min(FRAME_BYTES - LENGTH_BYTES);
+fn pause(waited: Duration, stay_awake: Duration) {
+    if waited < stay_awake {
+        std::thread::yield_now();
+    } else {
+        std::thread::sleep((waited / 32).min(Duration::from_millis(2)));
+    }
+}
+
+/// Writes the frame that starts `message`, and returns how much of the message fits.
+fn write_frame(frame: &mut [u8], message: &[u8]) -> usize {
+    let head = message.len().min(frame.len() - LENGTH_BYTES);
     frame[..LENGTH_BYTES].copy_from_slice(&(message.len() as u64).to_le_bytes());
     frame[LENGTH_BYTES..][..head].copy_from_slice(&message[..head]);
+    head
+}
+
+fn frame(message: &[u8]) -> (Frame, usize) {
+    let mut frame = [0; FRAME_BYTES];
+    let head = write_frame(&mut frame, message);
     (frame, head)
 }
 
 /// Sizes `message` as `frame` says, copies its start, and returns the part that is still to come.
-fn unframe<'a>(frame: &Frame, message: &'a mut Vec<u8>) -> &'a mut [u8] {
+fn unframe<'a>(frame: &[u8], message: &'a mut Vec<u8>) -> &'a mut [u8] {
     let (length, head) = frame.split_first_chunk::<LENGTH_BYTES>().expect("a frame holds a length");
     message.resize(u64::from_le_bytes(*length) as usize, 0);
     let head = &head[..head.len().min(message.len())];
@@ -117,7 +134,7 @@ fn unframe<'a>(frame: &Frame, message: &'a mut Vec<u8>) -> &'a mut [u8] {
 
 impl Mpi {
     fn probe(&self) -> Option<Vec<u8>> {
-        Some(self.world.any_process().immediate_matched_probe()?.matched_receive_vec().0)
+        Some(self.world.any_process().immediate_matched_probe_with_tag(LETTER)?.matched_receive_vec().0)
     }
 
     fn broadcast_part(&self, part: &mut [u8], stay_awake: Duration) {
@@ -132,7 +149,18 @@ impl Mpi {
 
     fn receive_part(&self, from: usize, part: &mut [u8], stay_awake: Duration) {
         let peer = self.world.process_at_rank(from as i32);
-        scope(|scope| wait(peer.immediate_receive_into(scope, part), stay_awake));
+        scope(|scope| wait(peer.immediate_receive_into_with_tag(scope, part, EXPECTED), stay_awake));
+    }
+
+    /// Sends and receives all these parts at once. Parts for one rank arrive in order.
+    fn swap_parts(&self, outgoing: Vec<(usize, &[u8])>, incoming: Vec<(usize, &mut [u8])>, stay_awake: Duration) {
+        let peer = |rank: usize| self.world.process_at_rank(rank as i32);
+        scope(|scope| {
+            let receive = |(from, part)| peer(from).immediate_receive_into_with_tag(scope, part, EXPECTED);
+            let mut requests: Vec<Request<[u8], _>> = incoming.into_iter().map(receive).collect();
+            requests.extend(outgoing.into_iter().map(|(to, part)| peer(to).immediate_send(scope, part)));
+            requests.into_iter().for_each(|request| wait(request, stay_awake));
+        });
     }
 }
 
@@ -173,15 +201,53 @@ impl Transport for Mpi {
         }
     }
 
+    fn swap(&self, outgoing: &[Vec<u8>], incoming: &mut [Vec<u8>]) {
+        // Each rank begins with its next neighbour, so that they do not all send to one rank at once.
+        let (rank, ranks) = (self.world.rank() as usize, outgoing.len());
+        let others: Vec<usize> = (1..ranks).map(|offset| (rank + offset) % ranks).collect();
+
+        // These frames are as large as MPI sends at once, so that most messages need no body.
+        let mut own_frames = vec![[0; LENGTH_BYTES + EAGER_BYTES]; others.len()];
+        let mut their_frames = own_frames.clone();
+        let (mut frames, mut bodies) = (Vec::new(), Vec::new());
+        for (&to, frame) in others.iter().zip(&mut own_frames) {
+            let head = write_frame(frame, &outgoing[to]);
+            frames.push((to, &frame[..LENGTH_BYTES + head]));
+            bodies.extend(outgoing[to][head..].chunks(CHUNK_BYTES).map(|chunk| (to, chunk)));
+        }
+        let awaited = others.iter().zip(&mut their_frames).map(|(&from, frame)| (from, &mut frame[..]));
+        self.swap_parts(frames, awaited.collect(), self.stay_awake);
+
+        let mut awaited = Vec::new();
+        for (from, message) in incoming.iter_mut().enumerate().filter(|&(from, _)| from != rank) {
+            let frame = &their_frames[(from + ranks - rank) % ranks - 1];
+            awaited.extend(unframe(frame, message).chunks_mut(CHUNK_BYTES).map(|chunk| (from, chunk)));
+        }
+        self.swap_parts(bodies, awaited, Duration::MAX);
+    }
+
     fn post(&self, to: usize, letter: &[u8]) {
         let peer = self.world.process_at_rank(to as i32);
         let collect = || self.letters.borrow_mut().extend(self.probe());
-        scope(|scope| wait_while(peer.immediate_send(scope, letter), Duration::from_micros(200), collect));
+        scope(|scope| {
+            wait_while(peer.immediate_send_with_tag(scope, letter, LETTER), Duration::from_micros(200), collect)
+        });
     }
 
     fn fetch(&self) -> Option<Vec<u8>> {
         // Open MPI looks at the network only after a probe has failed.
         self.letters.borrow_mut().pop_front().or_else(|| self.probe()).or_else(|| self.probe())
+    }
+
+    fn pause(&self, waited: Duration) {
+        pause(waited, self.stay_awake);
+    }
+
+    fn split(&self, group: usize) -> Box<dyn Transport> {
+        // Splitting spins, so a rank that is early waits here.
+        wait(self.world.immediate_barrier(), self.stay_awake);
+        let world = self.world.split_by_color(Color::with_value(group as i32)).expect("every rank has a group");
+        Box::new(Self { world, stay_awake: self.stay_awake, letters: RefCell::default(), finalises_on_drop: None })
     }
 
     fn abort(&self) -> ! {
@@ -196,6 +262,8 @@ impl Drop for Mpi {
             self.abort();
         }
         // Finalising may spin, so a rank that is done early waits here.
-        wait(self.world.immediate_barrier(), self.stay_awake);
+        if self.finalises_on_drop.is_some() {
+            wait(self.world.immediate_barrier(), self.stay_awake);
+        }
     }
 }

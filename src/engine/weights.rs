@@ -60,6 +60,17 @@ impl Weights {
         Ok(wire::records(&tensor.bytes).collect())
     }
 
+    /// The size of all values.
+    pub(crate) fn bytes(&self) -> usize {
+        self.tensors.values().map(|tensor| tensor.bytes.len()).sum()
+    }
+
+    /// Leaves out every tensor but `name`.
+    pub(crate) fn only(mut self, name: &str) -> Self {
+        self.tensors.retain(|other, _| other == name);
+        self
+    }
+
     /// A 128-bit hash of all names and values, in hexadecimal.
     pub fn digest(&self) -> String {
         let mut hash = Xxh3::new();

@@ -14,9 +14,12 @@ pub mod table;
 pub mod tabular;
 mod td;
 #[cfg(test)]
-mod testing;
+pub(crate) mod testing;
 
 pub use td::{Td, Traces};
+
+/// The diagnostic of a maze learner that gives the share of states for which it has a move.
+pub(crate) const COVERAGE: &str = "coverage";
 
 /// Which instructions the hot loops use. Both give the same model, bit for bit.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

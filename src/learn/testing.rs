@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-use crate::engine::{Learner, Verdict, Weights, Work, stream};
+use crate::engine::{Cluster, LocalCrew, PeerLearner, Totals, Verdict, Weights, Work};
 use crate::env::MoveWorld;
 use crate::env::maze::{Grid, Layout, Maze};
 
@@ -18,38 +18,30 @@ pub fn generated(layout: Layout, size: usize, seed: u64) -> Maze {
     Maze::new(grid.with_goal(goal).unwrap()).unwrap()
 }
 
-/// Runs rounds by hand, one worker after the other.
-pub struct Bench<L: Learner> {
-    learner: L,
-    master: L::Master,
-    workers: Vec<L::Worker>,
-    /// The sizes of the last round's deltas.
+/// Runs rounds on one thread, one worker after the other, each with a quota of its own.
+pub struct Bench<L: PeerLearner> {
+    crew: LocalCrew<'static, L>,
+    workers: usize,
+    /// The bytes that each worker wrote for the last exchange.
     pub sent: Vec<usize>,
     pub done: Work,
+    pub totals: Totals,
 }
 
-impl<L: Learner> Bench<L> {
+impl<L: PeerLearner> Bench<L> {
     pub fn new(learner: L, workers: usize, seed: u64) -> Self {
-        let workers = (0..workers).map(|index| learner.worker(index, stream(seed, "worker", index as u64))).collect();
-        Self { master: learner.master(), learner, workers, sent: Vec::new(), done: Work::default() }
+        let crew = LocalCrew::new(Box::leak(Box::new(Cluster::local())), learner, workers, seed, Some(1)).unwrap();
+        Self { crew, workers, sent: Vec::new(), done: Work::default(), totals: Totals::default() }
     }
 
     pub fn round(&mut self, quotas: &[Work]) -> Verdict {
-        let mut deltas = vec![Vec::new(); quotas.len()];
-        for ((worker, &quota), delta) in self.workers.iter_mut().zip(quotas).zip(&mut deltas) {
-            self.done = self.done.plus(self.learner.learn(worker, quota).unwrap());
-            self.learner.delta(worker, delta);
-        }
-        self.sent = deltas.iter().map(Vec::len).collect();
-        let mut update = Vec::new();
-        let verdict =
-            self.learner.merge(&mut self.master, &Vec::from_iter(deltas.iter().map(Vec::as_slice)), &mut update);
-        self.workers.iter_mut().for_each(|worker| self.learner.apply(worker, &update));
-        verdict.unwrap()
+        let verdict = self.crew.round_with(quotas, &mut self.totals).unwrap();
+        (self.sent, self.done) = (self.crew.sent(), self.totals.work);
+        verdict
     }
 
     pub fn until_settled(&mut self, interval: Work) -> Verdict {
-        let quotas = vec![interval; self.workers.len()];
+        let quotas = vec![interval; self.workers];
         (0..1_000_000)
             .map(|_| self.round(&quotas))
             .find(|&verdict| verdict != Verdict::Learning)
@@ -57,13 +49,15 @@ impl<L: Learner> Bench<L> {
     }
 
     pub fn worker(&self, index: usize) -> &L::Worker {
-        &self.workers[index]
+        self.crew.worker(index)
+    }
+
+    pub fn shared(&self) -> &L::Shared {
+        self.crew.shared()
     }
 
     pub fn weights(&self) -> Weights {
-        let mut parts = vec![Vec::new(); self.workers.len()];
-        self.workers.iter().zip(&mut parts).for_each(|(worker, part)| self.learner.private_weights(worker, part));
-        self.learner.weights(&self.master, &Vec::from_iter(parts.iter().map(Vec::as_slice)))
+        self.crew.weights()
     }
 }
 

@@ -2,11 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::problem::{Policy, Problem, Sample};
 use super::summary::CurvePoint;
+use crate::Result;
 use crate::engine::Weights;
 use crate::engine::wire::packed;
-use crate::{Error, Result};
 
 /// The highest point of the curve's first metric. A later one wins a tie.
 #[derive(Default, Serialize, Deserialize)]
@@ -19,7 +18,7 @@ pub(super) struct Champion {
 }
 
 impl Champion {
-    fn is_above(&self, point: &CurvePoint) -> bool {
+    pub fn is_above(&self, point: &CurvePoint) -> bool {
         self.score > Some(point.metrics.0[0].mean)
     }
 
@@ -30,17 +29,7 @@ impl Champion {
         }
     }
 
-    /// Its policy, if that beats `last`, which is at `point`, on the curve and then on the checking sample.
-    pub fn defend(
-        &self,
-        point: &CurvePoint,
-        last: &Weights,
-        problem: &dyn Problem,
-        sample: Sample,
-    ) -> Result<Option<Weights>> {
-        let Some(sample) = problem.checking_sample(sample).filter(|_| self.is_above(point)) else { return Ok(None) };
-        let (own, _) = Weights::from_safetensors(&self.policy).map_err(Error::input)?;
-        let score = |policy| problem.evaluate(Policy::Learned(policy), sample).map(|metrics| metrics.0[0].mean);
-        Ok((score(&own)? > score(last)?).then_some(own))
+    pub fn policy(&self) -> Result<Weights> {
+        Ok(Weights::from_safetensors(&self.policy)?.0)
     }
 }

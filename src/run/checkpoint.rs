@@ -13,9 +13,10 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::champion::Champion;
+use super::curve::Allowance;
 use super::folder::{self, CHECKPOINT};
 use super::summary::CurvePoint;
-use super::{FORMAT, Stop, check_format};
+use super::{FORMAT, Stop, check_format, migrate};
 use crate::engine::{Engine, Totals};
 use crate::input::Inputs;
 use crate::{Error, Result};
@@ -31,6 +32,7 @@ pub(super) struct Header {
     pub inputs: Vec<u64>,
     pub totals: Totals,
     pub curve: Vec<CurvePoint>,
+    pub allowance: Allowance,
     /// Set if the learner converged, stalled or met its target in the last round.
     pub settled: Option<Stop>,
 }
@@ -73,23 +75,27 @@ pub(super) struct Reader {
     path: PathBuf,
     file: BufReader<File>,
     hash: u64,
+    /// The version that wrote the file.
+    pub format: u32,
 }
 
 impl Reader {
     pub fn of_run(run: &Path) -> Result<(Header, Self)> {
-        Self::open(&folder::file_of(run, CHECKPOINT)?)
+        let mut reader = Self::open(&folder::file_of(run, CHECKPOINT)?)?;
+        let header = migrate::header(reader.format, &reader.block()?).map_err(|cause| reader.damaged(cause))?;
+        Ok((header, reader))
     }
 
-    pub fn open<H: DeserializeOwned>(path: &Path) -> Result<(H, Self)> {
+    pub fn open(path: &Path) -> Result<Self> {
         let path = path.to_owned();
         let file = BufReader::new(File::open(&path).map_err(|cause| Error::in_file(&path, cause))?);
-        let mut reader = Self { path, file, hash: 0 };
+        let mut reader = Self { path, file, hash: 0, format: 0 };
         if reader.bytes()? != *MAGIC {
             return Err(reader.damaged("it does not begin like one"));
         }
-        let format = u32::from_le_bytes(reader.bytes()?);
-        check_format(&reader.path, format)?;
-        Ok((reader.value()?, reader))
+        reader.format = u32::from_le_bytes(reader.bytes()?);
+        check_format(&reader.path, reader.format)?;
+        Ok(reader)
     }
 
     pub fn value<T: DeserializeOwned>(&mut self) -> Result<T> {

@@ -110,17 +110,17 @@ impl Config {
     }
 
     pub(super) fn from_entries(
-        entries: Vec<(String, Value, Place)>,
+        mut entries: Vec<(String, Value, Place)>,
         path: &Path,
         problem: Option<&str>,
     ) -> Result<Self> {
-        let entry = |wanted: &str| entries.iter().find(|(name, ..)| name == wanted);
-        if let Some((_, format, place)) = entry("format") {
-            check_format(
-                path,
-                as_typed(format).parse().map_err(|_| located(Some(place), "`format` must be a version number"))?,
-            )?;
+        if let Some((_, format, place)) = entries.iter().find(|(name, ..)| name == "format").cloned() {
+            let format = as_typed(&format).parse();
+            let format = format.map_err(|_| located(Some(&place), "`format` must be a version number"))?;
+            check_format(path, format)?;
+            super::migrate::config(format, &mut entries, &place);
         }
+        let entry = |wanted: &str| entries.iter().find(|(name, ..)| name == wanted);
         let mut config = match (entry("problem"), problem) {
             (Some((_, named, place)), Some(problem)) if !as_typed(named).eq_ignore_ascii_case(problem) => {
                 return Err(located(Some(place), format!("this config is for {named}, not for {problem}")));
@@ -199,7 +199,12 @@ impl Config {
             return Err(self.fault(given.key, "cannot change once a run has begun"));
         }
         let extends = self.given_keys().any(|key| key.is_among(&[keys::STEPS, keys::EPISODES]));
-        Ok(self.over(stored.only(|key| !extends || !key.is_among(&[keys::ROUNDS, keys::TIME_LIMIT]))))
+        let ends_sooner = [keys::ROUNDS, keys::TIME_LIMIT, keys::UNTIL_CONVERGED];
+        let adds_rounds = self.given_keys().any(|key| key.name == keys::ROUNDS.name);
+        let is_dropped = |key: &Key| {
+            (extends && key.is_among(&ends_sooner)) || (adds_rounds && key.name == keys::UNTIL_CONVERGED.name)
+        };
+        Ok(self.over(stored.only(|key| !is_dropped(key))))
     }
 
     /// Keeps only the settings that `is_kept` picks.

@@ -5,13 +5,13 @@ use std::sync::atomic::AtomicBool;
 
 use super::checkpoint::Reader;
 use super::driver::{Home, serve_with};
+use super::episodes::{Episodes, Part};
 use super::folder::{CHECKPOINT, Folder};
 use super::keys::{OUT, SEED};
 use super::problem::{Decider, Policy, Problem, Recipe, Sample, build, read_workers};
 use super::{Config, Driver, Kind, Metric, Metrics, Summary};
-use crate::engine::{Cluster, Learner, Rng, Weights, Work};
+use crate::engine::{Cluster, PeerLearner, Rng, Totals, Weights, Work};
 use crate::input::Inputs;
-use crate::report::Picture;
 use crate::{Error, Result};
 
 pub(super) const KIND: Kind = Kind {
@@ -47,7 +47,7 @@ pub struct Custom<B, E> {
     pub budget: Work,
 }
 
-impl<L: Learner, B: Fn(u64) -> L + Sync, E: Fn(&Weights) -> Result<Vec<(&'static str, f64)>> + Sync> Custom<B, E> {
+impl<L: PeerLearner, B: Fn(u64) -> L + Sync, E: Fn(&Weights) -> Result<Vec<(&'static str, f64)>> + Sync> Custom<B, E> {
     /// Trains, and writes a run folder. Every rank calls this, and rank 0 gets the summary.
     ///
     /// `settings` are names and values of the flags that all problems share, such as `("workers", "8")`.
@@ -73,8 +73,8 @@ impl<L: Learner, B: Fn(u64) -> L + Sync, E: Fn(&Weights) -> Result<Vec<(&'static
     }
 }
 
-impl<'c, L: Learner + 'c, B: Fn(u64) -> L + Sync, E: Fn(&Weights) -> Result<Vec<(&'static str, f64)>> + Sync> Problem
-    for &'c Custom<B, E>
+impl<'c, L: PeerLearner + 'c, B: Fn(u64) -> L + Sync, E: Fn(&Weights) -> Result<Vec<(&'static str, f64)>> + Sync>
+    Problem for &'c Custom<B, E>
 {
     fn describe(&self) -> String {
         "a program's own problem".to_owned()
@@ -89,13 +89,19 @@ impl<'c, L: Learner + 'c, B: Fn(u64) -> L + Sync, E: Fn(&Weights) -> Result<Vec<
         1
     }
 
-    fn evaluate(&self, policy: Policy, _sample: Sample) -> Result<Metrics> {
-        let Policy::Learned(model) = policy else { return Err(foreign()) };
-        Ok(Metrics((self.evaluate)(model)?.into_iter().map(|(name, value)| Metric::exact(name, value)).collect()))
+    /// The program's measure is one call, on rank 0.
+    fn episodes<'a>(&'a self, policies: &'a [Policy], _sample: Sample) -> Result<Episodes<'a>> {
+        let &[Policy::Learned(model)] = policies else { return Err(foreign()) };
+        let measure = move || {
+            let metrics = (self.evaluate)(model)?.into_iter().map(|(name, value)| Metric::exact(name, value));
+            Ok(Part::whole(Metrics(metrics.collect()), 0))
+        };
+        Ok(Episodes::new(1, move |_, _| measure(), |metrics| metrics))
     }
 
-    fn draw(&self, _policies: &[(&str, Policy)], _sample: Sample) -> Result<Picture> {
-        Ok(Picture::default())
+    /// Its cost is unknown, so every point of the curve is taken.
+    fn expected_span(&self, _sample: Sample, _totals: &Totals, _workers: usize) -> u64 {
+        0
     }
 
     fn decider(&self, _policy: Policy, _rng: Rng) -> Result<Decider<'_>> {

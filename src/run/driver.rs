@@ -8,12 +8,13 @@ use serde::{Deserialize, Serialize};
 
 use super::champion::Champion;
 use super::checkpoint::{self, Header, Reader};
+use super::evaluator::Evaluator;
 use super::folder::{CHECKPOINT, CONFIG, Folder, METRICS, POLICY, REPORT};
 use super::keys::{EPISODES, OUT, STEPS, THREADS};
 use super::plan::Plan;
 use super::problem::Problem;
 use super::train::Training;
-use super::{Config, Metrics, Summary};
+use super::{Config, Metrics, Summary, migrate};
 use crate::engine::{Cluster, Totals, Weights};
 use crate::input::Inputs;
 use crate::{Error, Result};
@@ -35,9 +36,18 @@ pub enum Event<'a> {
     },
 }
 
-/// What the other ranks need to build the same learner as the master.
+/// What the other ranks are to help with.
+#[derive(Serialize, Deserialize)]
+pub(super) enum Task {
+    Training,
+    /// The evaluator's request follows.
+    Evaluation,
+}
+
+/// What the other ranks need to build the same problem and learner as the master.
 #[derive(Serialize, Deserialize)]
 struct Assignment<I> {
+    task: Task,
     config: String,
     threads: Option<usize>,
     inputs: I,
@@ -58,7 +68,7 @@ pub(super) fn serve_with<'p>(
         if message.is_empty() {
             return Ok(());
         }
-        let Assignment::<Inputs> { config, threads, mut inputs } =
+        let Assignment::<Inputs> { task, config, threads, mut inputs } =
             postcard::from_bytes(&message).map_err(|_| Error::Failed("the ranks run different builds".to_owned()))?;
         let mut config = Config::from_toml(&config, Path::new(CONFIG))?;
         if let Some(threads) = threads {
@@ -66,8 +76,18 @@ pub(super) fn serve_with<'p>(
         }
         let problem = load(&mut config, &mut inputs)?;
         drop((message, inputs));
-        let (plan, recipe) = Plan::read(&mut config, &*problem, cluster)?;
-        (recipe.build)(cluster, plan.team)?.serve()?;
+        let evaluator = Evaluator::new(cluster, &*problem, threads);
+        match task {
+            Task::Training => {
+                let (plan, recipe) = Plan::read(&mut config, &*problem, cluster)?;
+                (recipe.build)(cluster, plan.team)?.serve_with(|request| evaluator.assist(request))?;
+            }
+            Task::Evaluation => {
+                let mut request = Vec::new();
+                cluster.broadcast(&mut request);
+                evaluator.assist(&request)?;
+            }
+        }
     }
 }
 
@@ -164,10 +184,7 @@ impl<'a> Driver<'a> {
             (self.observe)(Event::Note(&note));
         }
 
-        if self.cluster.ranks() > 1 {
-            let assignment = Assignment { config: header.config.clone(), threads: plan.team.threads, inputs: &inputs };
-            self.cluster.broadcast(&mut postcard::to_stdvec(&assignment).expect("paths come from UTF-8 text"));
-        }
+        self.assign(Task::Training, &header.config, plan.team.threads, &inputs);
         drop(inputs);
         let mut engine = match (recipe.build)(self.cluster, plan.team) {
             // The other ranks now wait for an engine's orders.
@@ -179,15 +196,35 @@ impl<'a> Driver<'a> {
         };
         let mut champion = recipe.keeps_best.then(Champion::default);
         if let Some(mut reader) = reader {
-            engine.restore(header.totals, || reader.block())?;
+            let state = migrate::state(reader.format, recipe.upgrade, recipe.workers, || reader.block())?;
+            engine.restore(header.totals, state)?;
             champion = champion.map(|_| reader.value()).transpose()?;
         }
         if let Some(folder) = &folder {
             folder.log(&format!("from round {}: {opening}", header.totals.rounds))?;
         }
-        let (kind, target) = (config.kind(), recipe.target);
-        let training = Training { engine, problem, kind, plan, target, champion, header, folder, is_unsaved };
+        let training = Training {
+            engine,
+            problem,
+            evaluator: Evaluator::new(self.cluster, problem, plan.team.threads),
+            interrupt: self.interrupt,
+            kind: config.kind(),
+            plan,
+            champion,
+            header,
+            folder,
+            is_unsaved,
+            latest: None,
+        };
         training.run(self, recipe.algo, threads)
+    }
+
+    /// Has the other ranks load the problem of a resolved `config`.
+    pub(super) fn assign(&self, task: Task, config: &str, threads: Option<usize>, inputs: &Inputs) {
+        if self.cluster.ranks() > 1 {
+            let assignment = Assignment { task, config: config.to_owned(), threads, inputs };
+            self.cluster.broadcast(&mut postcard::to_stdvec(&assignment).expect("paths come from UTF-8 text"));
+        }
     }
 }
 

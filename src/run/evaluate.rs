@@ -1,24 +1,31 @@
 //! Uses stored runs: evaluates them, compares them with heuristics, and writes their reports.
 
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
 use super::checkpoint::Reader;
 use super::chosen::{Chosen, config_of};
+use super::driver::Task;
+use super::episodes::Outcomes;
+use super::evaluator::{Ending, Evaluator, Patience};
 use super::folder::{self, Folder, REPORT};
 use super::keys::{self, OUT};
 use super::problem::{Decider, Policy, Problem, Sample};
 use super::summary::{CurvePoint, facts};
-use super::{Config, Metrics};
-use crate::engine::stream;
+use super::{Config, Driver, Event, Metrics};
+use crate::engine::{Cluster, stream};
 use crate::input::Inputs;
 use crate::report::{Chart, Page, Picture, Series, Table};
 use crate::{Error, Result};
 
 fn without_training(config: Config) -> Config {
     let kind = config.kind();
-    config.only(|key| [kind.problem_keys, keys::EVALUATION, keys::OUTPUT].iter().any(|keys| key.is_among(keys)))
+    config.only(|key| {
+        [kind.problem_keys, keys::EVALUATION, keys::SPEED, keys::OUTPUT].iter().any(|keys| key.is_among(keys))
+    })
 }
 
 fn stored_problem(run: &Path) -> Result<Config> {
@@ -38,35 +45,36 @@ pub(crate) fn with_decider<T>(
 ) -> Result<T> {
     let chosen = Chosen::find(config.kind(), name, &[])?;
     let mut config = chosen.complete(without_training(config));
-    let (problem, sample) = load(&mut config, &mut Inputs::default())?;
+    let Loaded { problem, sample, .. } = Loaded::new(&mut config, Inputs::default())?;
     config.take_notes().iter().for_each(|text| note(text));
     Ok(serve(problem.decider(chosen.policy(), stream(sample.seed, "heuristic", 0))?))
 }
 
-pub(super) fn load(config: &mut Config, inputs: &mut Inputs) -> Result<(Box<dyn Problem>, Sample)> {
-    let problem = (config.kind().load)(config, inputs)?;
-    let sample = Sample::read(config, &*problem)?;
-    Ok((problem, sample))
+/// A problem that is ready to be evaluated on, with what the other ranks need to load it too.
+pub(super) struct Loaded {
+    pub problem: Box<dyn Problem>,
+    pub sample: Sample,
+    /// Resolved.
+    pub config: String,
+    pub inputs: Inputs,
+    threads: Option<usize>,
 }
 
-/// Evaluates a run's policy. `changes` are names and values of flags, which override the config
-/// `file`, which overrides the run's own.
-pub fn evaluate(
-    run: &Path,
-    file: Option<&Path>,
-    changes: &[(String, String)],
-    mut note: impl FnMut(&str),
-) -> Result<Metrics> {
-    let stored = stored_problem(run)?;
-    let given = Config::from_flags(stored.kind().name, file, changes)?;
-    let mut config = without_training(given).over(stored);
-    let mut inputs = Inputs::default();
-    let (problem, sample) = load(&mut config, &mut inputs)?;
-    if let Ok(Err(changed)) = Reader::of_run(run).map(|(header, _)| header.check_inputs(&inputs)) {
-        config.note(changed.to_string());
+impl Loaded {
+    pub fn new(config: &mut Config, mut inputs: Inputs) -> Result<Self> {
+        let problem = (config.kind().load)(config, &mut inputs)?;
+        let sample = Sample::read(config, &*problem)?;
+        let threads = super::plan::read_threads(config)?;
+        Ok(Self { problem, sample, config: config.resolved(), inputs, threads })
     }
-    config.take_notes().iter().for_each(|text| note(text));
-    problem.evaluate(Policy::Learned(&folder::read_policy(run)?), sample)
+
+    /// Shows what the named policies did in the evaluation that had these `outcomes`.
+    fn draw(&self, policies: &[(&str, Policy)], outcomes: &Outcomes) -> Result<Picture> {
+        match self.problem.draws_outcomes() {
+            Some(draw) => Ok(draw(&Vec::from_iter(policies.iter().map(|&(name, _)| name)), outcomes)),
+            None => self.problem.draw(policies, self.sample),
+        }
+    }
 }
 
 /// Policies evaluated on the same episodes.
@@ -96,77 +104,148 @@ impl Comparison {
     }
 }
 
-/// Evaluates heuristics and run folders on the same episodes. What `config` leaves open about the
-/// problem is taken from the first run among them.
-pub fn compare(mut config: Config, names: &[String], mut note: impl FnMut(&str)) -> Result<Comparison> {
-    let kind = config.kind();
-    config = without_training(config);
-    let chosen = names.iter().map(|name| Chosen::find(kind, name, &[])).collect::<Result<Vec<_>>>()?;
-    if let Some(run) = chosen.iter().find(|chosen| matches!(chosen, Chosen::Run(..))) {
-        config = run.complete(config);
-    }
-    let policies: Vec<(&str, Policy)> =
-        names.iter().map(String::as_str).zip(chosen.iter().map(Chosen::policy)).collect();
-    if policies.is_empty() {
-        return Err(Error::input("name at least one policy"));
-    }
-
-    let (problem, sample) = load(&mut config, &mut Inputs::default())?;
-    let out: Option<PathBuf> = config.get(&OUT)?;
-    config.forget(&OUT);
-    note(&format!("comparing on {}", problem.describe()));
-    config.take_notes().iter().for_each(|text| note(text));
-    let blame = |error: Error| {
-        let fails = |(_, policy): &&(&str, Policy)| {
-            problem.evaluate(*policy, Sample { episodes: 1, ..sample }).as_ref().err() == Some(&error)
-        };
-        match (policies.iter().find(fails), &error) {
-            (Some((name, _)), Error::Input(cause)) => Error::Input(format!("{name}: {cause}")),
-            _ => error,
+/// Runs `job` on a driver of this process alone.
+fn locally<T>(mut note: impl FnMut(&str), job: impl FnOnce(&mut Driver) -> T) -> T {
+    let (cluster, interrupt) = (Cluster::local(), AtomicBool::new(false));
+    job(&mut Driver::new(&cluster, &interrupt, |event| {
+        if let Event::Note(text) = event {
+            note(text);
         }
-    };
-    let metrics = problem
-        .evaluate_together(&Vec::from_iter(policies.iter().map(|&(_, policy)| policy)), sample)
-        .map_err(blame)?;
-    let scores = names.iter().cloned().zip(metrics).collect();
-    let folder = match out {
-        Some(out) => Folder::claim_unused(&out, &[&["comparison.json", REPORT], kind.files].concat())?,
-        None => Folder::claim_new(&format!("compare-{}", kind.name))?,
-    };
-    let comparison = Comparison { policies: scores, out: folder.path().to_owned() };
-    let picture = problem.draw(&policies, sample)?;
-    let mut page = Page::new(&format!("Policies on {}", problem.describe()))
-        .table("Means with 95% intervals", &comparison.to_table());
-    if let Some((x, y)) = kind.trade_off.filter(|_| policies.len() > 1) {
-        let point = |(name, metrics): &(String, Metrics)| {
-            Series::new(name, metrics.mean(x).zip(metrics.mean(y)).map(|(x, y)| (x, y, 0.0)))
-        };
-        let svg = Chart::svg(&[Chart::new(y, x, comparison.policies.iter().map(point).collect())], 1, 700);
-        folder.write("trade-off.svg", &svg)?;
-        page = page.picture(&Picture::svg(&format!("{y} against {x}"), "", svg));
-    }
-    let page = page.picture(&picture).config(&config.resolved());
-    folder.write("comparison.json", format!("{:#}\n", comparison.to_json()))?;
-    folder.write_picture(kind, &picture)?;
-    folder.write(REPORT, page.into_html())?;
-    Ok(comparison)
+    }))
 }
 
-/// Writes a run's report afresh from its last checkpoint, also while it runs, and returns its path.
+/// [`Driver::evaluate`] in this process alone.
+pub fn evaluate(
+    run: &Path,
+    file: Option<&Path>,
+    changes: &[(String, String)],
+    note: impl FnMut(&str),
+) -> Result<Metrics> {
+    locally(note, |driver| driver.evaluate(run, file, changes))
+}
+
+/// [`Driver::compare`] in this process alone.
+pub fn compare(config: Config, names: &[String], note: impl FnMut(&str)) -> Result<Comparison> {
+    locally(note, |driver| driver.compare(config, names))
+}
+
+/// [`Driver::report`] in this process alone.
 pub fn report(run: &Path, changes: &[(String, String)]) -> Result<PathBuf> {
-    let (header, _) = Reader::of_run(run)?;
-    let stored = stored_problem(run)?;
-    let mut config = Config::from_flags(stored.kind().name, None, changes)?.over(stored);
-    let mut inputs = Inputs::default();
-    let (problem, sample) = load(&mut config, &mut inputs)?;
-    header.check_inputs(&inputs)?;
-    let policy = folder::read_policy(run)?;
-    let mut results = problem.evaluate(Policy::Learned(&policy), sample)?.to_table();
-    results.rows.extend(facts(&header.totals).into_iter().map(|(name, value)| vec![name.to_owned(), value]));
-    let picture = problem.draw(&[("learned", Policy::Learned(&policy))], sample)?;
-    let path = run.join(REPORT);
-    folder::write_file(&path, page(run, results, &header.curve, &picture, &header.config).as_bytes())?;
-    Ok(path)
+    locally(|_| (), |driver| driver.report(run, changes))
+}
+
+impl Driver<'_> {
+    /// Evaluates a run's policy. `changes` are names and values of flags, which override the config
+    /// `file`, which overrides the run's own.
+    pub fn evaluate(&mut self, run: &Path, file: Option<&Path>, changes: &[(String, String)]) -> Result<Metrics> {
+        let stored = stored_problem(run)?;
+        let given = Config::from_flags(stored.kind().name, file, changes)?;
+        let mut config = without_training(given).over(stored);
+        let loaded = Loaded::new(&mut config, Inputs::default())?;
+        if let Ok(Err(changed)) = Reader::of_run(run).map(|(header, _)| header.check_inputs(&loaded.inputs)) {
+            config.note(changed.to_string());
+        }
+        self.give_notes(&mut config);
+        let (mut metrics, _) = self.evaluate_on_all_ranks(&loaded, &[Policy::Learned(&folder::read_policy(run)?)])?;
+        Ok(metrics.remove(0))
+    }
+
+    /// Evaluates heuristics and run folders on the same episodes. What `config` leaves open about the
+    /// problem is taken from the first run among them.
+    pub fn compare(&mut self, mut config: Config, names: &[String]) -> Result<Comparison> {
+        let kind = config.kind();
+        config = without_training(config);
+        let chosen = names.iter().map(|name| Chosen::find(kind, name, &[])).collect::<Result<Vec<_>>>()?;
+        if let Some(run) = chosen.iter().find(|chosen| matches!(chosen, Chosen::Run(..))) {
+            config = run.complete(config);
+        }
+        let policies: Vec<(&str, Policy)> =
+            names.iter().map(String::as_str).zip(chosen.iter().map(Chosen::policy)).collect();
+        if policies.is_empty() {
+            return Err(Error::input("name at least one policy"));
+        }
+
+        let loaded = Loaded::new(&mut config, Inputs::default())?;
+        let (problem, sample) = (&loaded.problem, loaded.sample);
+        let out: Option<PathBuf> = config.get(&OUT)?;
+        config.forget(&OUT);
+        (self.observe)(Event::Note(&format!("comparing on {}", problem.describe())));
+        self.give_notes(&mut config);
+        let blame = |error: Error| {
+            let fails = |(_, policy): &&(&str, Policy)| {
+                problem.evaluate(*policy, Sample { episodes: 1, ..sample }).as_ref().err() == Some(&error)
+            };
+            let Error::Input(cause) = &error else { return error };
+            policies
+                .iter()
+                .find(fails)
+                .map_or_else(|| error.clone(), |(name, _)| Error::Input(format!("{name}: {cause}")))
+        };
+        let unnamed = Vec::from_iter(policies.iter().map(|&(_, policy)| policy));
+        let (metrics, outcomes) = self.evaluate_on_all_ranks(&loaded, &unnamed).map_err(blame)?;
+        let scores = names.iter().cloned().zip(metrics).collect();
+        let folder = match out {
+            Some(out) => Folder::claim_unused(&out, &[&["comparison.json", REPORT], kind.files].concat())?,
+            None => Folder::claim_new(&format!("compare-{}", kind.name))?,
+        };
+        let comparison = Comparison { policies: scores, out: folder.path().to_owned() };
+        let picture = loaded.draw(&policies, &outcomes)?;
+        let mut page = Page::new(&format!("Policies on {}", problem.describe()))
+            .table("Means with 95% intervals", &comparison.to_table());
+        if let Some((x, y)) = kind.trade_off.filter(|_| policies.len() > 1) {
+            let point = |(name, metrics): &(String, Metrics)| {
+                Series::new(name, metrics.mean(x).zip(metrics.mean(y)).map(|(x, y)| (x, y, 0.0)))
+            };
+            let svg = Chart::svg(&[Chart::new(y, x, comparison.policies.iter().map(point).collect())], 1, 700);
+            folder.write("trade-off.svg", &svg)?;
+            page = page.picture(&Picture::svg(&format!("{y} against {x}"), "", svg));
+        }
+        let page = page.picture(&picture).config(&config.resolved());
+        folder.write("comparison.json", format!("{:#}\n", comparison.to_json()))?;
+        folder.write_picture(kind, &picture)?;
+        folder.write(REPORT, page.into_html())?;
+        Ok(comparison)
+    }
+
+    /// Writes a run's report afresh from its last checkpoint, also while it runs, and returns its path.
+    pub fn report(&mut self, run: &Path, changes: &[(String, String)]) -> Result<PathBuf> {
+        let (header, _) = Reader::of_run(run)?;
+        let stored = stored_problem(run)?;
+        let mut config = Config::from_flags(stored.kind().name, None, changes)?.over(stored);
+        let loaded = Loaded::new(&mut config, Inputs::default())?;
+        header.check_inputs(&loaded.inputs)?;
+        let policy = folder::read_policy(run)?;
+        let (metrics, outcomes) = self.evaluate_on_all_ranks(&loaded, &[Policy::Learned(&policy)])?;
+        let mut results = metrics[0].to_table();
+        results.rows.extend(facts(&header.totals).into_iter().map(|(name, value)| vec![name.to_owned(), value]));
+        let picture = loaded.draw(&[("learned", Policy::Learned(&policy))], &outcomes)?;
+        let path = run.join(REPORT);
+        folder::write_file(&path, page(run, results, &header.curve, &picture, &header.config).as_bytes())?;
+        Ok(path)
+    }
+
+    /// Evaluates `policies` on the same episodes, on all ranks.
+    pub(super) fn evaluate_on_all_ranks(
+        &self,
+        loaded: &Loaded,
+        policies: &[Policy],
+    ) -> Result<(Vec<Metrics>, Outcomes)> {
+        let Loaded { problem, sample, config, inputs, threads } = loaded;
+        let send = |request: &mut Vec<u8>| {
+            self.assign(Task::Evaluation, config, *threads, inputs);
+            self.cluster.broadcast(request);
+        };
+        let evaluator = Evaluator::new(self.cluster, &**problem, *threads);
+        let patience = Patience { grace: Duration::ZERO, ..Patience::FINAL };
+        match evaluator.evaluate(policies, *sample, patience, 1, self.interrupt, send)?.ending {
+            Ending::Done(metrics, outcomes) => Ok((metrics, outcomes)),
+            _ => Err(Error::Failed("the evaluation was interrupted".to_owned())),
+        }
+    }
+
+    fn give_notes(&mut self, config: &mut Config) {
+        config.take_notes().iter().for_each(|text| (self.observe)(Event::Note(text)));
+    }
 }
 
 pub(super) fn page(run: &Path, results: Table, curve: &[CurvePoint], picture: &Picture, config: &str) -> String {

@@ -66,8 +66,11 @@ pub(super) const WORKERS: Key =
 pub(super) const INTERVAL: Key =
     Key::new("interval", "N", "Episodes per worker between merges").instead_of(&["interval-steps"]);
 pub(super) const INTERVAL_STEPS: Key = Key::new("interval-steps", "N", "Steps per worker between merges");
-pub(super) const EVAL_EVERY: Key =
-    Key::new("eval-every", "N", "Rounds between rows of metrics.csv [default: four rows to each doubling]");
+pub(super) const EVAL_EVERY: Key = Key::new(
+    "eval-every",
+    "N",
+    "Rounds between rows of metrics.csv [default: four rows to each doubling, within a tenth of the run]",
+);
 pub(super) const OUT: Key = Key::new("out", "DIR", "Folder to write to [default: a new one in runs/]").form(Form::Path);
 pub(super) const EPISODES: Key =
     Key::new("episodes", "N", "Budget in episodes, over all workers").instead_of(&["steps"]);
@@ -75,6 +78,9 @@ pub(super) const STEPS: Key = Key::new("steps", "N", "Budget in steps, over all 
 pub(super) const ROUNDS: Key = Key::new("rounds", "N", "Stop after this many rounds");
 pub(super) const TIME_LIMIT: Key =
     Key::new("time-limit", "TIME", "Stop with a checkpoint after this long, such as 90s");
+pub(super) const UNTIL_CONVERGED: Key =
+    Key::new("until-converged", "", "Stop once the learner has converged [default: unless a budget is given]")
+        .form(Form::Switch);
 pub(super) const THREADS: Key = Key::new("threads", "N", "Threads in each rank [default: its share of the cores]");
 pub(super) const CHECKPOINT_EVERY: Key =
     Key::new("checkpoint-every", "TIME", "Time between checkpoints [default: adapts to their cost]");
@@ -84,7 +90,7 @@ pub const EVALUATION: &[Key] = &[SEED, EVAL_EPISODES];
 /// Fixed once a run has begun.
 pub const TRAINING: &[Key] = &[WORKERS, INTERVAL, INTERVAL_STEPS, EVAL_EVERY];
 /// May be given again to `resume`.
-pub const BUDGET: &[Key] = &[EPISODES, STEPS, ROUNDS, TIME_LIMIT, THREADS, CHECKPOINT_EVERY];
+pub const BUDGET: &[Key] = &[EPISODES, STEPS, ROUNDS, TIME_LIMIT, UNTIL_CONVERGED, THREADS, CHECKPOINT_EVERY];
 /// Changes only the speed, of any command.
 pub const SPEED: &[Key] = &[THREADS];
 /// Where results go.

@@ -6,13 +6,17 @@ mod champion;
 mod checkpoint;
 mod chosen;
 mod config;
+mod curve;
 mod custom;
 mod driver;
+mod episodes;
 mod evaluate;
+mod evaluator;
 mod experiment;
 mod folder;
 pub mod keys;
 mod metrics;
+mod migrate;
 mod plan;
 mod problem;
 mod problems;
@@ -37,7 +41,7 @@ pub use setting::parse_duration;
 pub use summary::{Stop, Summary};
 
 /// The version of everything in a run folder.
-pub(crate) const FORMAT: u32 = 1;
+pub(crate) const FORMAT: u32 = 2;
 
 /// Refuses a file that a later release wrote.
 pub(crate) fn check_format(path: &std::path::Path, format: u32) -> crate::Result<()> {

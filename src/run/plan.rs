@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use super::keys::{
-    CHECKPOINT_EVERY, EPISODES, EVAL_EVERY, INTERVAL, INTERVAL_STEPS, ROUNDS, STEPS, THREADS, TIME_LIMIT, WORKERS,
+    CHECKPOINT_EVERY, EPISODES, EVAL_EVERY, INTERVAL, INTERVAL_STEPS, ROUNDS, STEPS, THREADS, TIME_LIMIT,
+    UNTIL_CONVERGED, WORKERS,
 };
 use super::problem::{Problem, Recipe, Sample};
 use super::{Config, keys::Key};
@@ -20,12 +21,18 @@ pub(super) struct Plan {
     pub time_limit: Option<Duration>,
     pub checkpoint_every: Option<Duration>,
     pub sample: Sample,
-    eval_every: Option<u64>,
+    pub eval_every: Option<u64>,
+    /// Whether a learner that has converged or stalled ends the run.
+    pub stops_when_settled: bool,
+    /// See [`Recipe::target`].
+    pub target: Option<(&'static str, f64)>,
+    /// See [`Recipe::evaluation_steps_per_step`].
+    pub evaluation_steps_per_step: u64,
 }
 
 impl Plan {
     pub fn read<'p>(config: &mut Config, problem: &'p dyn Problem, cluster: &Cluster) -> Result<(Self, Recipe<'p>)> {
-        let threads = config.within(&THREADS, 1..=1024)?.map(|threads| threads as usize);
+        let threads = read_threads(config)?;
         let recipe = problem.recipe(config, cluster.threads(threads).iter().sum())?;
         let sample = Sample::read(config, problem)?;
         let given_interval = read_work(config, &INTERVAL_STEPS, &INTERVAL)?;
@@ -33,13 +40,16 @@ impl Plan {
 
         let (rounds, time_limit) = (config.within(&ROUNDS, 0..=*COUNT.end())?, config.get(&TIME_LIMIT)?);
         let default_budget = if rounds.is_some() || time_limit.is_some() { Work::UNLIMITED } else { recipe.budget };
-        let budget = read_work(config, &STEPS, &EPISODES)?.unwrap_or(default_budget);
+        let given_budget = read_work(config, &STEPS, &EPISODES)?;
+        let budget = given_budget.unwrap_or(default_budget);
+        // A budget that is given is used up, so that runs can be compared on equal work. A default one is
+        // recorded too, so the config must say that it was only a limit.
+        let stops_when_settled = config.get_or(&UNTIL_CONVERGED, given_budget.is_none() && rounds.is_none())?;
         record_work(config, &STEPS, &EPISODES, budget);
         if budget != Work::UNLIMITED || rounds.is_some() {
             // Beside another budget, a time limit belongs to this sitting and not to the run.
             config.forget(&TIME_LIMIT);
         }
-        config.forget(&THREADS);
         let plan = Self {
             team: Team { workers: recipe.workers, seed: sample.seed, threads },
             interval,
@@ -49,6 +59,9 @@ impl Plan {
             checkpoint_every: config.get(&CHECKPOINT_EVERY)?,
             sample,
             eval_every: config.within(&EVAL_EVERY, COUNT)?,
+            stops_when_settled,
+            target: recipe.target,
+            evaluation_steps_per_step: recipe.evaluation_steps_per_step,
         };
         Ok((plan, recipe))
     }
@@ -73,6 +86,13 @@ impl Plan {
         }
         Ok(())
     }
+}
+
+/// The threads do not define a run, so they stay out of its config.
+pub(super) fn read_threads(config: &mut Config) -> Result<Option<usize>> {
+    let threads = config.within(&THREADS, 1..=1024)?;
+    config.forget(&THREADS);
+    Ok(threads.map(|threads| threads as usize))
 }
 
 /// Whether `round` has at most `bits` significant bits. Such rounds thin out geometrically.

@@ -1,12 +1,16 @@
 //! What a problem supplies to be trained on, evaluated and drawn.
 
+use rayon::prelude::*;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::episodes::{Episodes, Limit, Outcomes};
 use super::keys::{self, Key};
+use super::migrate::Upgrade;
 use super::{Config, Metrics};
 use crate::Result;
-use crate::engine::{Cluster, Engine, Learner, Rng, Team, Weights, Work};
+use crate::engine::{Cluster, Engine, PeerLearner, Rng, Team, Totals, Weights, Work};
 use crate::input::{Inputs, json_fault};
 use crate::report::Picture;
 
@@ -49,7 +53,7 @@ pub(crate) enum Policy<'a> {
 }
 
 /// Which episodes to evaluate on. None of them is trained on.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(super) struct Sample {
     pub episodes: u64,
     pub seed: u64,
@@ -91,18 +95,57 @@ pub(super) trait Problem: Sync {
         weights
     }
 
-    fn evaluate(&self, policy: Policy, sample: Sample) -> Result<Metrics>;
+    /// The same for a policy that is only to be evaluated, and so may be smaller.
+    fn for_evaluation(&self, policy: Weights) -> Weights {
+        self.complete(policy)
+    }
 
-    /// Several policies, with any metrics that are only fair between them.
-    fn evaluate_together(&self, policies: &[Policy], sample: Sample) -> Result<Vec<Metrics>> {
-        policies.iter().map(|&policy| self.evaluate(policy, sample)).collect()
+    /// How `policies` are evaluated on the same episodes. Some metrics are only fair between several.
+    fn episodes<'a>(&'a self, policies: &'a [Policy], sample: Sample) -> Result<Episodes<'a>>;
+
+    /// Evaluates one policy in this process alone.
+    fn evaluate(&self, policy: Policy, sample: Sample) -> Result<Metrics> {
+        let policies = [policy];
+        let episodes = self.episodes(&policies, sample)?;
+        Ok((episodes.summarise)(&play_here(&episodes)?).remove(0))
+    }
+
+    /// A guess at the steps of the busiest of `workers` in an evaluation, before any has been made.
+    fn expected_span(&self, sample: Sample, totals: &Totals, workers: usize) -> u64 {
+        let episode_steps = totals.work.steps.checked_div(totals.work.episodes).unwrap_or(totals.span_steps);
+        sample.episodes.div_ceil(workers as u64) * episode_steps
+    }
+
+    /// Roughly how many steps of evaluation take a millisecond, if it is known. No run is so short that this
+    /// much would show, so the learning curve gets them free.
+    fn steps_in_a_millisecond(&self) -> u64 {
+        0
+    }
+
+    /// False if the learner's diagnostics show, without an evaluation, that its policy is short of `target`.
+    fn may_meet(&self, _target: (&str, f64), _diagnostics: &[(&str, f64)]) -> bool {
+        true
+    }
+
+    /// Where the picture shows the evaluation's own episodes: what draws it from the policies' names and those.
+    fn draws_outcomes(&self) -> Option<fn(&[&str], &Outcomes) -> Picture> {
+        None
     }
 
     /// Shows what the named policies do.
-    fn draw(&self, policies: &[(&str, Policy)], sample: Sample) -> Result<Picture>;
+    fn draw(&self, policies: &[(&str, Policy)], sample: Sample) -> Result<Picture> {
+        let Some(draw) = self.draws_outcomes() else { return Ok(Picture::default()) };
+        let (names, policies): (Vec<&str>, Vec<Policy>) = policies.iter().copied().unzip();
+        Ok(draw(&names, &play_here(&self.episodes(&policies, sample)?)?))
+    }
 
     /// The policy at another program's service. `rng` is that of a heuristic's first evaluation episode.
     fn decider(&self, policy: Policy, rng: Rng) -> Result<Decider<'_>>;
+}
+
+fn play_here(episodes: &Episodes) -> Result<Outcomes> {
+    let play = |part| Ok((episodes.play)(part, &Limit::NONE)?.outcome.expect("a part without a limit is finished"));
+    (0..episodes.parts).into_par_iter().map(play).collect::<Result<_>>().map(Outcomes)
 }
 
 type Build<'a> = Box<dyn FnOnce(&'a Cluster, Team) -> Result<Engine<'a>> + 'a>;
@@ -119,6 +162,9 @@ pub(super) struct Recipe<'a> {
     /// Whether the run ends with its [`Champion`](super::champion::Champion), if that is better than its last policy.
     pub keeps_best: bool,
     pub bytes_per_worker: usize,
+    /// How many steps of evaluation take as long as one of training.
+    pub evaluation_steps_per_step: u64,
+    pub upgrade: Option<Upgrade<'a>>,
     pub build: Build<'a>,
 }
 
@@ -132,6 +178,8 @@ impl<'a> Recipe<'a> {
             target: None,
             keeps_best: false,
             bytes_per_worker: 0,
+            evaluation_steps_per_step: 1,
+            upgrade: None,
             build,
         }
     }
@@ -148,7 +196,7 @@ pub(super) fn decider<'a, R: DeserializeOwned>(
 }
 
 /// Hides the learner's type for [`Recipe::build`].
-pub(super) fn build<'a>(learner: impl Learner + 'a) -> Build<'a> {
+pub(super) fn build<'a>(learner: impl PeerLearner + 'a) -> Build<'a> {
     Box::new(|cluster, team| Engine::new(cluster, learner, team))
 }
 

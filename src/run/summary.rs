@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::Metrics;
-use crate::engine::Totals;
+use crate::engine::{Network, Totals};
 use crate::report::{Table, number};
 
 /// Why training stopped.
@@ -75,7 +75,16 @@ impl Summary {
             "rounds": totals.rounds,
             "episodes": totals.work.episodes,
             "steps": totals.work.steps,
+            "span_steps": totals.span_steps,
+            "exchanges": totals.exchanges,
+            "link_bytes": totals.link_bytes,
             "learn_seconds": totals.seconds,
+            "eval_seconds": totals.evaluation.seconds,
+            "curve_seconds": self.curve.last().map_or(0.0, |point| point.totals.evaluation.seconds),
+            "projected_seconds": {
+                "fast": Network::FAST.project(totals).seconds(),
+                "paper": Network::PAPER.project(totals).seconds(),
+            },
             "exchange_seconds": totals.exchange_seconds + totals.merging_seconds,
             "merge_seconds": totals.merging_seconds,
             "wait_seconds": totals.waiting_seconds(),
@@ -104,7 +113,9 @@ pub(super) fn facts(totals: &Totals) -> Vec<(&'static str, String)> {
         ("rounds", totals.rounds.to_string()),
         ("episodes", totals.work.episodes.to_string()),
         ("steps", totals.work.steps.to_string()),
+        ("span_steps", totals.span_steps.to_string()),
         ("learn_seconds", number(totals.seconds)),
+        ("eval_seconds", number(totals.evaluation.seconds)),
         ("bytes up, down", format!("{}, {}", totals.bytes_up, totals.bytes_down)),
     ]
 }

@@ -1,17 +1,19 @@
 //! The master's loop: rounds, the learning curve, checkpoints, and the files of a finished run.
 
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use super::champion::Champion;
 use super::checkpoint::{self, Header};
+use super::curve::Purpose;
+use super::evaluator::{Ending, Evaluated, Evaluator, Patience};
 use super::folder::{CHECKPOINT, CONFIG, Folder, METRICS, REPORT};
 use super::plan::{Plan, has_few_bits};
-use super::problem::{Policy, Problem};
+use super::problem::{Policy, Problem, Sample};
 use super::summary::CurvePoint;
 use super::{Driver, Event, Kind, Metrics, Stop, Summary, evaluate};
-use crate::engine::{Engine, Verdict, Weights, Work};
-use crate::report::Table;
+use crate::engine::{Engine, Verdict, Weights};
+use crate::report::{Picture, Table};
 use crate::{Error, Result};
 
 /// By default, training runs this many times as long as a checkpoint took before the next one.
@@ -21,47 +23,68 @@ const LEAST_CHECKPOINT_PERIOD: Duration = Duration::from_secs(10);
 pub(super) struct Training<'a> {
     pub engine: Engine<'a>,
     pub problem: &'a dyn Problem,
+    pub evaluator: Evaluator<'a>,
+    pub interrupt: &'a AtomicBool,
     pub kind: &'static Kind,
     pub plan: Plan,
-    pub target: Option<(&'static str, f64)>,
     pub champion: Option<Champion>,
     pub header: Header,
     pub folder: Option<Folder>,
     /// Whether the config differs from the checkpoint's, as after a new budget.
     pub is_unsaved: bool,
+    /// The last evaluation of the curve's sample in this sitting, whether or not it is on the curve.
+    pub latest: Option<CurvePoint>,
+}
+
+/// What the evaluations after the last round found.
+#[derive(Default)]
+struct Conclusion {
+    /// Empty if the evaluation was interrupted.
+    metrics: Metrics,
+    /// The champion's policy, if it is better than the last.
+    better: Option<Weights>,
+    picture: Option<Picture>,
 }
 
 impl Training<'_> {
     pub fn run(mut self, driver: &mut Driver, algo: String, threads: usize) -> Result<(Summary, Weights)> {
         let mut checkpointing = Duration::ZERO;
-        let stopped = self.learn(driver, &mut checkpointing)?;
+        let mut stopped = self.learn(driver, &mut checkpointing)?;
         let weights = self.engine.weights()?;
         let (mut model_digest, mut policy) = (weights.digest(), self.problem.complete(weights));
-        let (curve, better) = self.conclude(&policy).or_else(|error| self.save(&policy).and(Err(error)))?;
+
+        // The run is saved before it is evaluated, which can take long or fail. Saving mostly waits for the
+        // disk, so the picture is drawn meanwhile where it needs no evaluation.
+        let (problem, sample) = (self.problem, self.plan.sample);
+        let draw = |policy: &Weights| problem.draw(&[(&algo, Policy::Learned(policy))], sample);
+        let draws_now = self.folder.is_some() && self.champion.is_none() && problem.draws_outcomes().is_none();
+        let (saved, drawn) = std::thread::scope(|scope| {
+            let drawing = draws_now.then(|| scope.spawn(|| draw(&policy)));
+            let saved = self.save(&policy);
+            (saved, drawing.map(|drawing| drawing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))))
+        });
+        checkpointing += saved?;
+
+        let mut curve = self.header.curve.clone();
+        let Conclusion { metrics, better, picture } = self.conclude(&algo, &mut curve)?;
         if let Some((better, champion)) = better.zip(self.champion.as_ref()) {
             let note = format!("the policy is that of step {}, which did better than the last", champion.steps);
             (driver.observe)(Event::Note(&note));
             (model_digest, policy) = (better.digest(), better);
+            self.folder.iter().try_for_each(|folder| folder.write_policy(&policy, self.kind.name))?;
         }
-        let (problem, sample, is_kept) = (self.problem, self.plan.sample, self.folder.is_some());
-        let judge = || -> Result<_> {
-            let picture = is_kept.then(|| problem.draw(&[(&algo, Policy::Learned(&policy))], sample));
-            Ok((problem.evaluate(Policy::Learned(&policy), sample)?, picture.transpose()?))
-        };
-        // Saving mostly waits for the disk, so the policy is judged meanwhile.
-        let (saved, judged) = std::thread::scope(|scope| {
-            let judged = scope.spawn(judge);
-            (self.save(&policy), judged.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-        });
-        checkpointing += saved?;
-        let (metrics, picture) = judged?;
+        let was_cut_short = matches!(stopped, Stop::TimeLimit | Stop::Interrupted);
+        if metrics.0.is_empty() && self.interrupt.load(Ordering::Relaxed) {
+            (driver.observe)(Event::Note("the evaluation was interrupted: `dividend eval` makes it"));
+            stopped = Stop::Interrupted;
+        }
         let summary = Summary {
-            algo,
+            algo: algo.clone(),
             seed: self.plan.team.seed,
             workers: self.plan.team.workers,
             ranks: driver.cluster.ranks(),
             threads,
-            totals: self.header.totals,
+            totals: *self.engine.totals(),
             checkpoint_seconds: checkpointing.as_secs_f64(),
             model_digest,
             metrics,
@@ -70,31 +93,70 @@ impl Training<'_> {
             curve,
         };
         drop(self.engine);
-        if let (Some(folder), Some(picture)) = (&self.folder, picture) {
+        if let Some(folder) = &self.folder {
             let mut config = self.header.config;
-            if matches!(stopped, Stop::TimeLimit | Stop::Interrupted) {
+            if was_cut_short {
                 config = with_rounds(&config, summary.totals.rounds);
             }
             folder.write(CONFIG, &config)?;
             folder.write(METRICS, curve_table(&summary.curve).to_csv())?;
-            folder.write_picture(self.kind, &picture)?;
-            folder
-                .write(REPORT, evaluate::page(folder.path(), summary.to_table(), &summary.curve, &picture, &config))?;
+            let is_undrawn = problem.draws_outcomes().is_none();
+            if let Some(picture) = drawn.or(picture.map(Ok)).or_else(|| is_undrawn.then(|| draw(&policy))) {
+                let picture = picture?;
+                folder.write_picture(self.kind, &picture)?;
+                let page = evaluate::page(folder.path(), summary.to_table(), &summary.curve, &picture, &config);
+                folder.write(REPORT, page)?;
+            }
             folder.log(&format!("stopped at round {}: {stopped}", summary.totals.rounds))?;
         }
         Ok((summary, policy))
     }
 
-    /// The whole curve, and an earlier policy if one is better than the `last`.
-    fn conclude(&self, last: &Weights) -> Result<(Vec<CurvePoint>, Option<Weights>)> {
-        let mut curve = self.header.curve.clone();
-        // Not in the checkpoint: a run that is resumed must get the rows of one that was never stopped.
-        if curve.last().is_none_or(|point| point.totals.rounds < self.header.totals.rounds) {
-            curve.push(self.curve_point(last)?);
+    /// Ends `curve` at the last round, chooses the policy, and evaluates it. The last point is not in the
+    /// checkpoint, since a run that is resumed must get the rows of one that was never stopped.
+    fn conclude(&mut self, algo: &str, curve: &mut Vec<CurvePoint>) -> Result<Conclusion> {
+        let (sample, rounds) = (self.plan.sample, self.header.totals.rounds);
+        let curve_sample = self.problem.curve_sample(sample);
+        let is_last = |point: &CurvePoint| point.totals.rounds == rounds;
+        if !curve.last().is_some_and(is_last) {
+            curve.extend(self.latest.take().filter(is_last));
         }
-        let defend = |best: &Champion| best.defend(&curve[curve.len() - 1], last, self.problem, self.plan.sample);
-        let better = self.champion.as_ref().map_or(Ok(None), defend)?;
-        Ok((curve, better))
+        // Where the curve's sample is the evaluation's, one evaluation serves both.
+        let serves_both = curve_sample == sample && self.champion.is_none();
+        if let Some(point) = curve.last().filter(|point| serves_both && is_last(point)) {
+            return Ok(Conclusion { metrics: point.metrics.clone(), ..Conclusion::default() });
+        }
+        let last = self.policy()?;
+        if !curve.last().is_some_and(is_last) {
+            let Some(metrics) = self.score(&last, curve_sample)? else { return Ok(Conclusion::default()) };
+            curve.push(CurvePoint { totals: *self.engine.totals(), metrics });
+        }
+        let point = &curve[curve.len() - 1];
+        if serves_both {
+            return Ok(Conclusion { metrics: point.metrics.clone(), ..Conclusion::default() });
+        }
+
+        let better = self.better_than(&last, point)?;
+        let Ending::Done(mut metrics, outcomes) =
+            self.evaluate(better.as_ref().unwrap_or(&last), sample, Patience::FINAL)?.ending
+        else {
+            return Ok(Conclusion { better, ..Conclusion::default() });
+        };
+        let picture = self.problem.draws_outcomes().map(|draw| draw(&[algo], &outcomes));
+        Ok(Conclusion { metrics: metrics.remove(0), better, picture })
+    }
+
+    /// The champion's policy, if that beats `last`, which is at `point`, on the curve and then on the checking sample.
+    fn better_than(&mut self, last: &Weights, point: &CurvePoint) -> Result<Option<Weights>> {
+        let challenger = self.champion.as_ref().filter(|champion| champion.is_above(point));
+        let Some((champion, sample)) = challenger.zip(self.problem.checking_sample(self.plan.sample)) else {
+            return Ok(None);
+        };
+        let own = champion.policy()?;
+        let first_metric = |metrics: Metrics| metrics.0[0].mean;
+        let scores = self.score(&own, sample)?.map(first_metric).zip(self.score(last, sample)?.map(first_metric));
+        // Without the check, the curve decides.
+        Ok(scores.is_none_or(|(own, last)| own > last).then_some(own))
     }
 
     fn learn(&mut self, driver: &mut Driver, checkpointing: &mut Duration) -> Result<Stop> {
@@ -105,11 +167,12 @@ impl Training<'_> {
             self.plan.checkpoint_every.unwrap_or(LEAST_CHECKPOINT_PERIOD)
         };
         loop {
-            if let Some(stop) = self.reason_to_stop(driver, began) {
+            self.follow_curve().map_err(|error| self.keep_policy(error))?;
+            if let Some(stop) = self.reason_to_stop(began) {
                 return Ok(stop);
             }
             if self.folder.is_some() && began.elapsed() >= next_checkpoint {
-                let policy = self.policy()?;
+                let policy = self.problem.complete(self.engine.weights()?);
                 let cost = self.save(&policy)?;
                 *checkpointing += cost;
                 let adapted = (cost * TRAINING_PER_CHECKPOINT).max(LEAST_CHECKPOINT_PERIOD);
@@ -123,20 +186,17 @@ impl Training<'_> {
                 Verdict::Converged => Some(Stop::Converged),
                 Verdict::Stalled => Some(Stop::Stalled),
             };
-            self.follow_curve().map_err(|error| self.keep_policy(error))?;
             let metrics = self.header.curve.last().map(|point| &point.metrics);
             (driver.observe)(Event::Progress { totals: &self.header.totals, done: self.share_done(began), metrics });
         }
     }
 
-    fn reason_to_stop(&self, driver: &Driver, began: Instant) -> Option<Stop> {
+    fn reason_to_stop(&self, began: Instant) -> Option<Stop> {
         let (plan, totals) = (&self.plan, &self.header.totals);
-        // A budget that is given is used up, so that runs can be compared on equal work.
-        let is_open_ended = plan.budget == Work::UNLIMITED && plan.rounds.is_none();
         let spent = totals.work.reaches(plan.budget) || plan.rounds.is_some_and(|rounds| totals.rounds >= rounds);
-        (self.header.settled.filter(|&stop| stop == Stop::Target || is_open_ended))
+        (self.header.settled.filter(|&stop| stop == Stop::Target || plan.stops_when_settled))
             .or(spent.then_some(Stop::Budget))
-            .or(driver.interrupt.load(Ordering::Relaxed).then_some(Stop::Interrupted))
+            .or(self.interrupt.load(Ordering::Relaxed).then_some(Stop::Interrupted))
             .or(plan.time_limit.is_some_and(|limit| began.elapsed() >= limit).then_some(Stop::TimeLimit))
     }
 
@@ -155,36 +215,90 @@ impl Training<'_> {
             .map(|share| share.min(1.0))
     }
 
+    /// Evaluates the last round's policy if a point of the curve or a check of the target is due.
     fn follow_curve(&mut self) -> Result<()> {
-        let is_on_curve = self.plan.is_on_curve(self.header.totals.rounds);
-        // A target is checked after every round at first, and then after each 1% or so of them.
-        if is_on_curve || (self.target.is_some() && has_few_bits(self.header.totals.rounds, 7)) {
-            let policy = self.policy()?;
-            let point = self.curve_point(&policy)?;
-            if self.meets_target(&point, &policy)? {
-                self.header.settled = Some(Stop::Target);
-            }
-            self.champion.iter_mut().for_each(|champion| champion.challenge(&point, &policy));
-            self.header.curve.extend(is_on_curve.then_some(point));
+        let round = self.header.totals.rounds;
+        if self.header.allowance.settled_round == round {
+            return Ok(());
         }
+        let mut allowance = self.header.allowance;
+        if let Some((span_steps, is_on_curve)) = self.evaluation_that_is_due() {
+            let patience = Patience { span_steps, grace: Duration::ZERO };
+            let policy = self.policy()?;
+            let evaluated = self.evaluate(&policy, self.problem.curve_sample(self.plan.sample), patience)?;
+            let cost = evaluated.span_steps / self.plan.evaluation_steps_per_step;
+            allowance.charge_sample(cost, matches!(evaluated.ending, Ending::Done(..)));
+            match evaluated.ending {
+                Ending::Interrupted => return Ok(()),
+                Ending::OutOfSteps => {}
+                Ending::Done(mut metrics, _) => {
+                    let metrics = metrics.remove(0);
+                    let mut is_met = self.meets_target(&metrics);
+                    if let Some(sample) = self.problem.checking_sample(self.plan.sample).filter(|_| is_met) {
+                        let check = self.evaluate(&policy, sample, Patience { span_steps: u64::MAX, ..patience })?;
+                        let Ending::Done(metrics, _) = check.ending else { return Ok(()) };
+                        allowance.charge(check.span_steps / self.plan.evaluation_steps_per_step);
+                        is_met = self.meets_target(&metrics[0]);
+                    }
+                    if is_met {
+                        self.header.settled = Some(Stop::Target);
+                    }
+                    let point = CurvePoint { totals: *self.engine.totals(), metrics };
+                    self.champion.iter_mut().for_each(|champion| champion.challenge(&point, &policy));
+                    self.header.curve.extend(is_on_curve.then(|| point.clone()));
+                    self.latest = Some(point);
+                }
+            }
+        }
+        allowance.settled_round = round;
+        (self.header.allowance, self.header.totals) = (allowance, *self.engine.totals());
         Ok(())
     }
 
-    fn meets_target(&self, point: &CurvePoint, policy: &Weights) -> Result<bool> {
-        let is_met = |metrics: &Metrics| self.target.is_some_and(|(name, target)| metrics.mean(name) >= Some(target));
-        match self.problem.checking_sample(self.plan.sample).filter(|_| is_met(&point.metrics)) {
-            Some(sample) => Ok(is_met(&self.problem.evaluate(Policy::Learned(policy), sample)?)),
-            None => Ok(is_met(&point.metrics)),
+    /// The most steps that an evaluation may take now, and whether it is a point of the curve.
+    fn evaluation_that_is_due(&self) -> Option<(u64, bool)> {
+        let (plan, totals) = (&self.plan, &self.header.totals);
+        let is_on_curve = plan.is_on_curve(totals.rounds);
+        if is_on_curve && plan.eval_every.is_some() {
+            return Some((u64::MAX, true));
         }
+        // A target is checked after every round at first, and then after each 1% or so of them.
+        let is_worth_a_check = |target| self.problem.may_meet(target, &self.engine.diagnostics());
+        let purpose = match plan.target {
+            Some(target) if has_few_bits(totals.rounds, 7) && is_worth_a_check(target) => Purpose::Target,
+            _ if is_on_curve => Purpose::Curve,
+            _ => return None,
+        };
+        let scale = plan.evaluation_steps_per_step;
+        let guess = self.problem.expected_span(self.problem.curve_sample(plan.sample), totals, plan.team.workers);
+        let free_steps = self.problem.steps_in_a_millisecond() / scale;
+        let granted = self.header.allowance.grant(purpose, totals.span_steps, free_steps, guess / scale)?;
+        Some((granted.saturating_mul(scale), plan.eval_every.is_none()))
     }
 
+    fn meets_target(&self, metrics: &Metrics) -> bool {
+        self.plan.target.is_some_and(|(name, target)| metrics.mean(name) >= Some(target))
+    }
+
+    /// The last round's policy, to be evaluated.
     fn policy(&mut self) -> Result<Weights> {
-        Ok(self.problem.complete(self.engine.weights()?))
+        Ok(self.problem.for_evaluation(self.engine.policy()?))
     }
 
-    fn curve_point(&self, policy: &Weights) -> Result<CurvePoint> {
-        let sample = self.problem.curve_sample(self.plan.sample);
-        Ok(CurvePoint { totals: self.header.totals, metrics: self.problem.evaluate(Policy::Learned(policy), sample)? })
+    fn evaluate(&mut self, policy: &Weights, sample: Sample, patience: Patience) -> Result<Evaluated> {
+        let (policies, workers) = ([Policy::Learned(policy)], self.plan.team.workers);
+        let send = |request: &mut Vec<u8>| self.engine.request(request);
+        let evaluated = self.evaluator.evaluate(&policies, sample, patience, workers, self.interrupt, send)?;
+        self.engine.count_evaluation(evaluated.cost);
+        Ok(evaluated)
+    }
+
+    /// `None` if it was interrupted.
+    fn score(&mut self, policy: &Weights, sample: Sample) -> Result<Option<Metrics>> {
+        let Ending::Done(mut metrics, _) = self.evaluate(policy, sample, Patience::FINAL)?.ending else {
+            return Ok(None);
+        };
+        Ok(metrics.pop())
     }
 
     /// Writes the checkpoint, and then the files that follow from it. Returns the time taken.
@@ -199,9 +313,9 @@ impl Training<'_> {
         Ok(began.elapsed())
     }
 
-    /// After a failed round the workers are spoilt, but the master still has the last good model.
+    /// After a failed round the workers are spoilt, but the learner still has the last good model.
     fn keep_policy(&mut self, error: Error) -> Error {
-        let policy = self.policy();
+        let policy = self.engine.weights().map(|weights| self.problem.complete(weights));
         let Some(folder) = &self.folder else { return error };
         let (round, metrics) = (self.header.totals.rounds, curve_table(&self.header.curve).to_csv());
         match policy

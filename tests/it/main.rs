@@ -16,6 +16,7 @@ mod market;
 mod mazes;
 #[cfg(feature = "mpi")]
 mod mpi;
+mod peers;
 mod real_data;
 mod runs;
 mod simulator;

@@ -287,3 +287,20 @@ fn gymnasium_gives_one_model_on_threads_and_on_ranks() {
         sandbox.json(train)["model_digest"]
     );
 }
+
+#[test]
+#[ignore = "the next test starts it on every rank"]
+fn rank_of_a_ring() {
+    crate::peers::check_on(&Cluster::join().unwrap(), 2);
+}
+
+#[test]
+fn letters_and_sums_are_right_on_any_ranks_and_a_failure_ends_the_round_on_all() {
+    // With 9 ranks, two have no worker.
+    for ranks in [2, 3, 9] {
+        let mut command = launch(&Sandbox::new(), ranks);
+        command.current_dir("/").arg(std::env::current_exe().unwrap());
+        let output = finish(command.args(["--exact", "mpi::rank_of_a_ring", "--ignored"]));
+        assert!(output.status.success(), "{output:?}");
+    }
+}

@@ -172,13 +172,13 @@ fn faults_of_the_disk_and_the_files_leave_the_last_good_state_whole() {
     );
 
     let policy = sandbox.bytes("run/policy.safetensors");
-    let version = policy.windows(12).position(|bytes| bytes == b"\"format\":\"1\"").unwrap() + 10;
-    sandbox.write("run/policy.safetensors", [&policy[..version], b"2", &policy[version + 1..]].concat());
-    sandbox.fails("eval run", 2, "policy.safetensors: format version 2 is newer");
+    let version = policy.windows(12).position(|bytes| bytes == b"\"format\":\"2\"").unwrap() + 10;
+    sandbox.write("run/policy.safetensors", [&policy[..version], b"3", &policy[version + 1..]].concat());
+    sandbox.fails("eval run", 2, "policy.safetensors: format version 3 is newer");
     sandbox.write("run/policy.safetensors", &policy[..policy.len() - 1]);
     sandbox.fails("eval run", 2, "damaged");
-    sandbox.write("run/config.toml", sandbox.text("run/config.toml").replace("format = 1", "format = 2\nnovelty = 1"));
-    sandbox.fails("eval run", 2, "config.toml: format version 2 is newer");
+    sandbox.write("run/config.toml", sandbox.text("run/config.toml").replace("format = 2", "format = 3\nnovelty = 1"));
+    sandbox.fails("eval run", 2, "config.toml: format version 3 is newer");
 }
 
 #[test]

@@ -120,6 +120,7 @@ impl Child {
     }
 
     fn send(&mut self, request: Request, orders: &[Order]) -> Outcome<()> {
+        self.process.iter().for_each(|process| crate::engine::attend_to_child(process.id()));
         self.message.clear();
         wire::put(&mut self.message, request);
         wire::put_all(&mut self.message, orders);

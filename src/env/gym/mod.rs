@@ -105,7 +105,7 @@ pub struct Gym {
 }
 
 /// One evaluation episode.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Played {
     /// The sum of its rewards.
     pub total: f64,
@@ -241,12 +241,14 @@ impl Observed<'_> {
 
     /// Plays these evaluation episodes, each from a seed of its own. `choose` also gets the episode's random stream.
     /// What an episode gives does not depend on the others in the range, or on what the child has played before.
+    /// Gives `None` if `may_go_on`, which is told the steps so far, says no.
     pub fn evaluate(
         &self,
         episodes: Range<u64>,
         seed: u64,
         mut choose: impl FnMut(&Sight, &mut Rng) -> usize,
-    ) -> Result<Vec<Played>> {
+        may_go_on: impl Fn(u64) -> bool,
+    ) -> Result<Option<Vec<Played>>> {
         let mut play = || {
             let mut child = self.gym.evaluating_child()?;
             // Episodes that are in flight together would take each other's numbers from a global generator. Whether
@@ -254,8 +256,8 @@ impl Observed<'_> {
             loop {
                 let lanes = if child.has_drawn_globally()? { 1 } else { self.lanes() };
                 let played;
-                (child, played) = self.play_episodes(child, lanes, episodes.clone(), seed, &mut choose)?;
-                if lanes == 1 || !child.has_drawn_globally()? {
+                (child, played) = self.play_episodes(child, lanes, episodes.clone(), seed, &mut choose, &may_go_on)?;
+                if lanes == 1 || played.is_none() || !child.has_drawn_globally()? {
                     self.gym.idle().push(child);
                     return Ok(played);
                 }
@@ -271,13 +273,15 @@ impl Observed<'_> {
         episodes: Range<u64>,
         seed: u64,
         choose: &mut impl FnMut(&Sight, &mut Rng) -> usize,
-    ) -> std::result::Result<(Child, Vec<Played>), String> {
+        may_go_on: impl Fn(u64) -> bool,
+    ) -> std::result::Result<(Child, Option<Vec<Played>>), String> {
         let mut rngs: Vec<Rng> = episodes.map(|index| stream(seed, "evaluation", index)).collect();
         let seeds: Vec<i64> = rngs.iter_mut().map(|rng| self.gym.seed_from(rng)).collect();
         let lanes = lanes.min(seeds.len());
         let mut played = vec![Played::default(); seeds.len()];
         let mut pool = self.reset(child, self.manner(true), seeds[..lanes].iter().copied())?;
         let mut episode_of = Vec::from_iter(0..lanes);
+        let mut steps = 0;
         loop {
             let order = |(lane, &episode): (usize, &usize)| {
                 let action = choose(&pool.sights[lane], rngs.get_mut(episode)?) as i32;
@@ -285,7 +289,11 @@ impl Observed<'_> {
             };
             let orders: Vec<Order> = episode_of.iter().enumerate().filter_map(order).collect();
             if orders.is_empty() {
-                return Ok((pool.child, played));
+                return Ok((pool.child, Some(played)));
+            }
+            steps += orders.len() as u64;
+            if !may_go_on(steps) {
+                return Ok((pool.child, None));
             }
             self.step(&mut pool, &orders, |lane, Step { transition, .. }| {
                 let episode = &mut played[episode_of[lane]];

@@ -3,7 +3,7 @@
 use super::{Event, Scenario, Scheduler, Simulation};
 
 /// The measures of one episode.
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Outcome {
     /// The standard deviation of the present resources' loads, each capped at 1: the mean over the
     /// reports made while jobs arrive.

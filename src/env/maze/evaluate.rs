@@ -1,9 +1,12 @@
 //! Scores a greedy policy. Shortest paths are computed here only, and learners never see them.
 
+use std::ops::Range;
+
 use rand::Rng as _;
+use serde::{Deserialize, Serialize};
 
 use super::Maze;
-use crate::engine::stream;
+use crate::engine::{Rng, stream};
 use crate::env::MoveWorld;
 
 /// In a policy, marks a state for which nothing was learned.
@@ -22,33 +25,132 @@ pub struct Score {
     pub path_length: f64,
 }
 
+/// Sums over some starts, from which a [`Score`] follows.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+pub(crate) struct Tally {
+    starts: f64,
+    successes: f64,
+    stretch: f64,
+    length: f64,
+    /// The moves that were simulated.
+    pub steps: u64,
+}
+
+impl Tally {
+    /// `length` is `None` for a failure.
+    fn count(&mut self, shortest: u32, length: Option<u32>) {
+        self.starts += 1.0;
+        if let Some(length) = length {
+            self.successes += 1.0;
+            self.stretch += f64::from(length.max(1)) / f64::from(shortest.max(1));
+            self.length += f64::from(length);
+        }
+    }
+
+    pub fn plus(self, other: Self) -> Self {
+        Self {
+            starts: self.starts + other.starts,
+            successes: self.successes + other.successes,
+            stretch: self.stretch + other.stretch,
+            length: self.length + other.length,
+            steps: self.steps + other.steps,
+        }
+    }
+
+    pub fn score(self) -> Score {
+        Score {
+            success_rate: self.successes / self.starts,
+            path_stretch: self.stretch / self.successes,
+            path_length: self.length / self.successes,
+        }
+    }
+}
+
+/// A sampled episode in progress.
+struct Walk {
+    rng: Rng,
+    state: u32,
+    /// The length of the shortest path from its start.
+    shortest: u32,
+}
+
+/// A sampled episode fails once it has made this many moves.
+fn step_limit(shortest: u32) -> u32 {
+    shortest.saturating_mul(20).saturating_add(100)
+}
+
 impl Maze {
     /// Scores `policy`, which holds a move for each state. Without slip, every start is followed
-    /// exactly. With slip, `episodes` are sampled from `seed`.
+    /// exactly. With slip, `episodes` are sampled in turn from one random stream of `seed`.
     pub fn score(&self, policy: &[u8], episodes: u64, seed: u64) -> Score {
+        self.tally(policy, episodes, seed).score()
+    }
+
+    pub(crate) fn tally(&self, policy: &[u8], episodes: u64, seed: u64) -> Tally {
         let (moves, shortest) = (self.moves(), self.shortest_lengths());
-        let mut sums = [0.0; 4];
-        let mut count = |start: u32, length: Option<u32>| {
-            sums[0] += 1.0;
-            if let Some(length) = length {
-                sums[1] += 1.0;
-                sums[2] += f64::from(length.max(1)) / f64::from(shortest[start as usize].max(1));
-                sums[3] += f64::from(length);
-            }
-        };
+        let mut tally = Tally::default();
         if moves.is_deterministic() {
             let lengths = self.path_lengths(policy);
-            let starts = moves.fixed_start().map_or(0..moves.states() as u32, |start| start..start + 1);
-            starts.for_each(|start| count(start, lengths.get(start as usize).copied().unwrap_or(Some(0))));
+            for start in moves.fixed_start().map_or(0..moves.states(), |start| start as usize..start as usize + 1) {
+                tally.count(shortest[start], lengths.get(start).copied().unwrap_or(Some(0)));
+            }
         } else {
             let mut rng = stream(seed, "evaluation", 0);
             for _ in 0..episodes {
                 let start = moves.start(&mut rng);
-                count(start, self.sample_path(policy, start, 100 + 20 * shortest[start as usize], || rng.next_u32()));
+                let limit = step_limit(shortest[start as usize]);
+                let length = self.sample_path(policy, start, limit, || {
+                    tally.steps += 1;
+                    rng.next_u32()
+                });
+                tally.count(shortest[start as usize], length);
             }
         }
-        let [starts, successes, stretch, length] = sums;
-        Score { success_rate: successes / starts, path_stretch: stretch / successes, path_length: length / successes }
+        tally
+    }
+
+    /// Samples these episodes, each from a random stream of its own. They take a step each in turn, so that
+    /// their memory loads overlap. Gives `None` if `may_go_on`, which is told the steps so far, says no.
+    pub(crate) fn tally_episodes(
+        &self,
+        policy: &[u8],
+        episodes: Range<u64>,
+        seed: u64,
+        may_go_on: impl Fn(u64) -> bool,
+    ) -> Option<Tally> {
+        let (step, shortest) = (self.moves().stepper(), self.shortest_lengths());
+        let begin = |episode| {
+            let mut rng = stream(seed, "evaluation", episode);
+            let state = self.moves().start(&mut rng);
+            Walk { rng, state, shortest: shortest[state as usize] }
+        };
+        let mut walks: Vec<Walk> = episodes.map(begin).collect();
+        let (mut tally, mut length) = (Tally::default(), 0);
+        while !walks.is_empty() {
+            walks.retain_mut(|walk| match policy.get(walk.state as usize) {
+                Some(&action) if action != NO_MOVE && length < step_limit(walk.shortest) => {
+                    walk.state = step(walk.state, action.into(), walk.rng.next_u32());
+                    true
+                }
+                here => {
+                    tally.count(walk.shortest, here.is_none().then_some(length));
+                    false
+                }
+            });
+            tally.steps += walks.len() as u64;
+            length += 1;
+            if length % 256 == 0 && !may_go_on(tally.steps) {
+                return None;
+            }
+        }
+        Some(tally)
+    }
+
+    /// The mean distance from a goal over all starts.
+    pub(crate) fn mean_distance(&self) -> u64 {
+        let (moves, shortest) = (self.moves(), self.shortest_lengths());
+        let starts = moves.fixed_start().map_or(&shortest[..moves.states()], |start| &shortest[start as usize..][..1]);
+        starts.iter().map(|&length| u64::from(length)).sum::<u64>() / starts.len() as u64
     }
 
     /// The steps that `policy` takes from each state if it never slips, or `None` if it loops or stops.

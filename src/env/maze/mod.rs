@@ -9,6 +9,7 @@ mod regions;
 
 use std::sync::OnceLock;
 
+pub(crate) use evaluate::Tally;
 pub use evaluate::{NO_MOVE, Score};
 pub use generate::Layout;
 pub use grid::{Grid, MAX_SIDE, Point};

@@ -48,11 +48,10 @@ impl Run<'_> {
     /// Every measure of the run. NaN stands for one that does not apply.
     pub fn measures(&self, design: &Design) -> Metrics {
         let (summary, totals) = (&self.own.summary, &self.own.summary.totals);
-        let (workers, projection) = (summary.workers as f64, design.network.project(totals, summary.workers));
+        let (workers, projection) = (summary.workers as f64, design.network.project(totals));
         let wall = |totals: Option<&Totals>| totals.map_or(f64::NAN, |totals| totals.seconds);
-        let projected = |totals: Option<&Totals>, workers| {
-            totals.map_or(f64::NAN, |totals| design.network.project(totals, workers).seconds())
-        };
+        let projected =
+            |totals: Option<&Totals>| totals.map_or(f64::NAN, |totals| design.network.project(totals).seconds());
         let measured = |speedup: f64| if self.own.had_cores { speedup } else { f64::NAN };
 
         let same_work = self.baseline.filter(|baseline| {
@@ -65,8 +64,8 @@ impl Run<'_> {
             (self.reached(design, self.own), self.baseline.and_then(|baseline| self.reached(design, baseline)));
         let speedup = measured(wall(same_work) / totals.seconds);
         let speedup_to_quality = measured(wall(baseline_reached) / wall(reached));
-        let projected_speedup = projected(same_work, 1) / projection.seconds();
-        let projected_speedup_to_quality = projected(baseline_reached, 1) / projected(reached, summary.workers);
+        let projected_speedup = projected(same_work) / projection.seconds();
+        let projected_speedup_to_quality = projected(baseline_reached) / projected(reached);
         let measures = [
             ("rounds", totals.rounds as f64),
             ("episodes", totals.work.episodes as f64),

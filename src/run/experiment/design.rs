@@ -6,7 +6,7 @@ use serde::Deserialize;
 use toml::{Table, Value};
 
 use super::ExperimentOptions;
-use super::projection::Network;
+use crate::engine::Network;
 use crate::input::read_text;
 use crate::run::config::{CONFIG_LIMIT_MIB, Place, as_typed, entries, key_name};
 use crate::run::keys::{INTERVAL, INTERVAL_STEPS, OUT, SEED, WORKERS};
@@ -42,6 +42,21 @@ pub(super) struct Design {
     pub network: Network,
     /// Whether the report draws the first seed's policies, which are then kept with the runs.
     pub pictures: bool,
+}
+
+/// The `[network]` table of an experiment file.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct NetworkTable {
+    latency: String,
+    gigabits: f64,
+}
+
+impl NetworkTable {
+    fn read(self) -> std::result::Result<Network, String> {
+        let gigabits = Some(self.gigabits).filter(|gigabits| *gigabits > 0.0).ok_or("gigabits must be above 0")?;
+        Ok(Network { latency_seconds: crate::run::parse_duration(&self.latency)?.as_secs_f64(), gigabits })
+    }
 }
 
 /// A name, and for each of its values a label and the settings that it stands for.
@@ -132,8 +147,8 @@ impl Design {
             pictures,
             rivals: choose(rivals?, "a heuristic", |name| kind.heuristics.contains(&name).then(|| name.to_owned()))?
                 .unwrap_or_default(),
-            network: network.map_or(Ok(Network::default()), |(table, place)| {
-                Network::from_table(table).map_err(|cause| fault(&place, cause))
+            network: network.map_or(Ok(Network::PAPER), |(table, place)| {
+                NetworkTable::read(table).map_err(|cause| fault(&place, cause))
             })?,
         })
     }

@@ -3,7 +3,6 @@
 mod analysis;
 mod design;
 mod output;
-mod projection;
 
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
@@ -104,7 +103,7 @@ impl Driver<'_> {
             let path = cell_folder.path().join(name);
             let cell = if path.exists() {
                 skipped += 1;
-                Reader::open(&path)?.0
+                Reader::open(&path)?.value()?
             } else {
                 let cell = self.run_cell(
                     config.clone(),
@@ -163,7 +162,8 @@ impl Driver<'_> {
 /// A run's policy beside the rivals, if it was kept.
 fn draw(design: &Design, run: &analysis::Run, inputs: &mut Inputs) -> Result<Option<Picture>> {
     let Some(policy) = &run.own.policy else { return Ok(None) };
-    let (problem, sample) = super::evaluate::load(&mut run.cell.config.clone(), inputs)?;
+    let problem = (design.kind.load)(&mut run.cell.config.clone(), inputs)?;
+    let sample = super::problem::Sample::read(&mut run.cell.config.clone(), &*problem)?;
     let (policy, _) = Weights::from_safetensors(policy)?;
     let rivals = design.rivals.iter().map(|rival| (rival.as_str(), Policy::Heuristic(rival)));
     problem
@@ -178,7 +178,8 @@ fn draw(design: &Design, run: &analysis::Run, inputs: &mut Inputs) -> Result<Opt
 fn rival_metrics(design: &Design, inputs: &mut Inputs) -> Result<Vec<Vec<Metrics>>> {
     let mut known: HashMap<String, Vec<Metrics>> = HashMap::new();
     let mut of_cell = |mut config: Config| {
-        let (problem, sample) = super::evaluate::load(&mut config, inputs)?;
+        let problem = (design.kind.load)(&mut config, inputs)?;
+        let sample = super::problem::Sample::read(&mut config, &*problem)?;
         if let Entry::Vacant(unknown) = known.entry(config.resolved()) {
             let metrics = design.rivals.iter().map(|rival| problem.evaluate(Policy::Heuristic(rival), sample));
             unknown.insert(metrics.collect::<Result<_>>()?);

@@ -1,16 +1,17 @@
 //! `train gym`.
 
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use rayon::prelude::*;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::gym_tables;
 use super::networks::{self, BATCH, BUFFER, HIDDEN, UPDATE_EVERY};
 use super::td::{ALPHA, EPSILON, GAMMA, LAMBDA, TRACES};
+use crate::Result;
 use crate::engine::{Rng, Weights, Work};
 use crate::env::gym::{Gym, Observed, Played, Scaling, Setup};
 use crate::env::{Batched, Sight};
@@ -18,11 +19,11 @@ use crate::input::Inputs;
 use crate::learn::deep::{self, Deep, Dqn, OnPolicy, Sac, Sampling};
 use crate::learn::table::{self, Target};
 use crate::report::{Chart, Picture, Series};
+use crate::run::episodes::{Episodes, Limit, Outcomes, Part};
 use crate::run::keys::{Form, Key, SEED};
 use crate::run::problem::{Decider, Policy, Problem, Recipe, Sample, build, decider, read_workers};
 use crate::run::setting::{Program, choices};
 use crate::run::{Config, Kind, Metric, Metrics};
-use crate::{Error, Result};
 
 const ID: Key = Key::new("id", "ID", "A registered environment, or module:Name-v0 for your own [default: CartPole-v1]");
 const ENV_ARGS: Key =
@@ -168,14 +169,25 @@ impl GymProblem {
         })
     }
 
-    fn play(&self, policy: Policy, sample: Sample) -> Result<Vec<Played>> {
-        // An even number of parts, whatever the threads: an environment with a global generator would notice them.
-        let each = sample.episodes.div_ceil(2 * sample.episodes.div_ceil(64));
-        let part = |index: u64| {
+    /// Each policy's results in these episodes, unless `limit` ends them.
+    fn play(
+        &self,
+        policies: &[Policy],
+        episodes: Range<u64>,
+        seed: u64,
+        limit: &Limit,
+    ) -> Result<Part<Vec<Vec<Played>>>> {
+        let (mut results, mut steps) = (Vec::new(), 0);
+        for &policy in policies {
             let (observed, choose) = self.player(policy)?;
-            observed.evaluate(index * each..sample.episodes.min((index + 1) * each), sample.seed, choose)
-        };
-        Ok((0..sample.episodes.div_ceil(each)).into_par_iter().map(part).collect::<Result<Vec<_>>>()?.concat())
+            let Some(played) = observed.evaluate(episodes.clone(), seed, choose, |own| limit.allows(steps + own))?
+            else {
+                return Ok(Part::unfinished(limit));
+            };
+            steps += played.iter().map(|episode| episode.length).sum::<u64>();
+            results.push(played);
+        }
+        Ok(Part::whole(results, steps))
     }
 
     fn table_recipe(&self, algo: Algo, config: &mut Config, workers: usize) -> Result<Recipe<'_>> {
@@ -259,6 +271,12 @@ struct Request {
     action_mask: Option<Vec<Value>>,
 }
 
+/// Each policy's episodes in order, from each part's episodes by policy.
+fn by_policy(parts: Vec<Vec<Vec<Played>>>) -> Vec<Vec<Played>> {
+    let of_policy = |policy: usize| parts.iter().flat_map(|part| &part[policy]).copied().collect();
+    (0..parts[0].len()).map(of_policy).collect()
+}
+
 impl Problem for GymProblem {
     fn describe(&self) -> String {
         self.id.clone()
@@ -299,26 +317,34 @@ impl Problem for GymProblem {
         weights.with(FIRST_LAYER, &[rows, outputs], &layer)
     }
 
-    fn evaluate(&self, policy: Policy, sample: Sample) -> Result<Metrics> {
-        let played = self.play(policy, sample)?;
-        let metric = |name, part: fn(&Played) -> f64| Metric::of_samples(name, played.iter().map(part));
-        Ok(Metrics(vec![
-            metric("mean_return", |episode| episode.total),
-            metric("mean_length", |episode| episode.length as f64),
-            metric("cut_off", |episode| episode.is_cut_off.into()),
-        ]))
+    fn episodes<'a>(&'a self, policies: &'a [Policy], sample: Sample) -> Result<Episodes<'a>> {
+        // A part's episodes share their calls to Python, and sixteen parts keep a cluster busy.
+        let each = sample.episodes.div_ceil(16).min(32);
+        let play = move |part: u64, limit: &Limit| {
+            self.play(policies, part * each..sample.episodes.min((part + 1) * each), sample.seed, limit)
+        };
+        let metrics = |played: &Vec<Played>| {
+            let metric = |name, part: fn(&Played) -> f64| Metric::of_samples(name, played.iter().map(part));
+            Metrics(vec![
+                metric("mean_return", |episode| episode.total),
+                metric("mean_length", |episode| episode.length as f64),
+                metric("cut_off", |episode| episode.is_cut_off.into()),
+            ])
+        };
+        Ok(Episodes::new(sample.episodes.div_ceil(each), play, move |parts| {
+            by_policy(parts).iter().map(metrics).collect()
+        }))
     }
 
-    fn draw(&self, policies: &[(&str, Policy)], sample: Sample) -> Result<Picture> {
-        let series = |&(name, policy): &(&str, Policy)| {
-            let played = self.play(policy, Sample { episodes: sample.episodes.min(32), ..sample })?;
-            Ok::<_, Error>(Series::new(
-                name,
-                (0..).zip(played).map(|(index, episode)| (f64::from(index), episode.total, 0.0)),
-            ))
-        };
-        let chart = Chart::new("return", "episode", policies.iter().map(series).collect::<Result<_>>()?);
-        Ok(Picture::svg("Returns", "The first evaluation episodes.", Chart::svg(&[chart], 1, 800)))
+    fn draws_outcomes(&self) -> Option<fn(&[&str], &Outcomes) -> Picture> {
+        Some(|names, outcomes| {
+            let series = |(name, played): (&&str, Vec<Played>)| {
+                Series::new(name, (0..32).zip(played).map(|(index, episode)| (f64::from(index), episode.total, 0.0)))
+            };
+            let chart =
+                Chart::new("return", "episode", names.iter().zip(by_policy(outcomes.decode())).map(series).collect());
+            Picture::svg("Returns", "The first evaluation episodes.", Chart::svg(&[chart], 1, 800))
+        })
     }
 
     fn decider(&self, policy: Policy, mut rng: Rng) -> Result<Decider<'_>> {

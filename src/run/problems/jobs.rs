@@ -18,6 +18,7 @@ use crate::learn::net::Net;
 use crate::learn::sarsa::{Parallel, paper, scorer};
 use crate::learn::{Td, Traces};
 use crate::report::{LoadHistory, Picture, load_picture};
+use crate::run::episodes::{Episodes, Part};
 use crate::run::keys::{Form, Key, SEED};
 use crate::run::problem::{Decider, Policy, Problem, Recipe, Sample, build, decider, read_workers};
 use crate::run::setting::choices;
@@ -266,17 +267,33 @@ impl Problem for JobsProblem {
         Sample { episodes: 1, ..sample }
     }
 
-    fn evaluate(&self, policy: Policy, sample: Sample) -> Result<Metrics> {
-        let outcomes = (0..sample.episodes).into_par_iter().map(|index| self.play(policy, sample.seed, index, |_| ()));
-        let outcomes = outcomes.collect::<Result<Vec<_>>>()?;
-        let metric = |name, part: fn(&Outcome) -> f64| Metric::of_samples(name, outcomes.iter().map(part));
-        Ok(Metrics(vec![
-            metric("load_std", |outcome| outcome.load_std),
-            metric("overloaded_share", |outcome| outcome.overloaded_share),
-            metric("mean_response", |outcome| outcome.mean_response),
-            metric("submitted", |outcome| outcome.submitted as f64),
-            metric("completed", |outcome| outcome.completed as f64),
-        ]))
+    fn episodes<'a>(&'a self, policies: &'a [Policy], sample: Sample) -> Result<Episodes<'a>> {
+        let play = move |index| {
+            let outcomes = policies.iter().map(|&policy| self.play(policy, sample.seed, index, |_| ()));
+            let outcomes = outcomes.collect::<Result<Vec<Outcome>>>()?;
+            let decisions = outcomes.iter().map(|outcome| outcome.submitted).sum();
+            Ok(Part::whole(outcomes, decisions))
+        };
+        let summarise = |episodes: Vec<Vec<Outcome>>| {
+            let of_policy = |policy: usize| {
+                let metric = |name, part: fn(&Outcome) -> f64| {
+                    Metric::of_samples(name, episodes.iter().map(|outcomes| part(&outcomes[policy])))
+                };
+                Metrics(vec![
+                    metric("load_std", |outcome| outcome.load_std),
+                    metric("overloaded_share", |outcome| outcome.overloaded_share),
+                    metric("mean_response", |outcome| outcome.mean_response),
+                    metric("submitted", |outcome| outcome.submitted as f64),
+                    metric("completed", |outcome| outcome.completed as f64),
+                ])
+            };
+            (0..policies.len()).map(of_policy).collect()
+        };
+        Ok(Episodes::new(sample.episodes, move |index, _| play(index), summarise))
+    }
+
+    fn steps_in_a_millisecond(&self) -> u64 {
+        20_000 / self.scenario.resources().max(8) as u64
     }
 
     fn decider(&self, policy: Policy, rng: Rng) -> Result<Decider<'_>> {

@@ -13,6 +13,7 @@ use crate::learn::net::Net;
 use crate::learn::sarsa::{Parallel, pricing};
 use crate::learn::{Instructions, Td, Traces};
 use crate::report::{Picture, market_picture};
+use crate::run::episodes::{Episodes, Part};
 use crate::run::keys::{Key, SEED};
 use crate::run::problem::{Decider, Policy, Problem, Recipe, Sample, build, decider, read_workers};
 use crate::run::setting::choices;
@@ -90,6 +91,47 @@ struct Played {
     earned: f64,
     markup: f64,
     messages: u64,
+    /// How often the seller named a price.
+    quotes: u64,
+}
+
+const MEASURES: [&str; 11] = [
+    "sla_met",
+    "mean_cost",
+    "mean_makespan",
+    "tasks_submitted",
+    "tasks_completed",
+    "deadline_met",
+    "declined",
+    "violated",
+    "seller_earned",
+    "seller_markup",
+    "messages",
+];
+
+impl Played {
+    /// In the order of [`MEASURES`]. Cost and makespan are over the orders that all `rivals` completed.
+    fn measures(&self, rivals: &[Self]) -> [f64; MEASURES.len()] {
+        let share = |holds: fn(&Fate) -> bool| mean(self.fates.iter().map(|fate| holds(fate).into()));
+        let total = |count: fn(&Fate) -> usize| self.fates.iter().map(count).sum::<usize>() as f64;
+        let all_completed = |order: &usize| rivals.iter().all(|rival| rival.fates[*order].is_completed());
+        let over_shared = |measure: fn(&Fate) -> f64| {
+            mean((0..self.fates.len()).filter(all_completed).map(|order| measure(&self.fates[order])))
+        };
+        [
+            share(Fate::is_met),
+            over_shared(|fate| fate.cost),
+            over_shared(|fate| fate.makespan),
+            total(Fate::tasks),
+            total(|fate| fate.completed),
+            share(Fate::is_on_time),
+            share(|fate| matches!(fate.ending, Some(Ending::Declined(_)))),
+            share(|fate| fate.planned.is_some() && !fate.is_met()),
+            self.earned,
+            self.markup,
+            self.messages as f64,
+        ]
+    }
 }
 
 impl MarketProblem {
@@ -121,24 +163,28 @@ impl MarketProblem {
         *self.best_markup.get_or_init(|| markup)
     }
 
-    fn play(&self, players: &Players, seed: u64, index: u64, record: Option<Record>) -> Simulation {
+    /// An evaluation episode, and how often the seller named a price in it.
+    fn play(&self, players: &Players, seed: u64, index: u64, record: Option<Record>) -> (Simulation, u64) {
         let (scenario, rng) = (&self.scenario, &mut stream(seed, "evaluation", index));
         let mut episode = Simulation::new(scenario, players.strategy, scenario.conditions().demand, rng);
         episode.record = record;
+        let mut quotes = 0;
         episode.play(scenario, |situation| {
+            quotes += 1;
             players.learned.as_ref().map_or(players.pricing, |policy| Pricing::Fixed(policy.markup(situation)))
         });
-        episode
+        (episode, quotes)
+    }
+
+    fn play_one(&self, players: &Players, seed: u64, index: u64) -> Played {
+        let (episode, quotes) = self.play(players, seed, index, None);
+        let seller = self.scenario.conditions().seller;
+        let (earned, markup) = (episode.earned(seller), episode.mean_markup(seller));
+        Played { fates: episode.fates().to_vec(), earned, markup, messages: episode.messages(), quotes }
     }
 
     fn play_all(&self, players: &Players, sample: Sample) -> Vec<Played> {
-        let play = |index| {
-            let episode = self.play(players, sample.seed, index, None);
-            let seller = self.scenario.conditions().seller;
-            let (earned, markup) = (episode.earned(seller), episode.mean_markup(seller));
-            Played { fates: episode.fates().to_vec(), earned, markup, messages: episode.messages() }
-        };
-        (0..sample.episodes).into_par_iter().map(play).collect()
+        (0..sample.episodes).into_par_iter().map(|index| self.play_one(players, sample.seed, index)).collect()
     }
 }
 
@@ -175,44 +221,21 @@ impl Problem for MarketProblem {
         Sample { episodes: sample.episodes.div_ceil(10), ..sample }
     }
 
-    fn evaluate(&self, policy: Policy, sample: Sample) -> Result<Metrics> {
-        Ok(self.evaluate_together(&[policy], sample)?.remove(0))
-    }
-
-    fn evaluate_together(&self, policies: &[Policy], sample: Sample) -> Result<Vec<Metrics>> {
-        let played = policies.iter().map(|&policy| Ok(self.play_all(&self.players(policy, sample)?, sample)));
-        let played = played.collect::<Result<Vec<_>>>()?;
-        let all_completed =
-            |episode: usize, order: usize| played.iter().all(|own| own[episode].fates[order].is_completed());
-        let metrics = |episodes: &Vec<Played>| {
-            let each = |name, measure: &dyn Fn(&Played) -> f64| Metric::of_samples(name, episodes.iter().map(measure));
-            let share = |name, holds: fn(&Fate) -> bool| {
-                each(name, &|own| mean(own.fates.iter().map(|fate| holds(fate).into())))
-            };
-            let total =
-                |name, count: fn(&Fate) -> usize| each(name, &|own| own.fates.iter().map(count).sum::<usize>() as f64);
-            let over_shared = |name, measure: fn(&Fate) -> f64| {
-                let of_episode = |(episode, own): (usize, &Played)| {
-                    let shared = own.fates.iter().enumerate().filter(|(order, _)| all_completed(episode, *order));
-                    mean(shared.map(|(_, fate)| measure(fate)))
-                };
-                Metric::of_samples(name, episodes.iter().enumerate().map(of_episode))
-            };
-            Metrics(vec![
-                share("sla_met", Fate::is_met),
-                over_shared("mean_cost", |fate| fate.cost),
-                over_shared("mean_makespan", |fate| fate.makespan),
-                total("tasks_submitted", Fate::tasks),
-                total("tasks_completed", |fate| fate.completed),
-                share("deadline_met", Fate::is_on_time),
-                share("declined", |fate| matches!(fate.ending, Some(Ending::Declined(_)))),
-                share("violated", |fate| fate.planned.is_some() && !fate.is_met()),
-                each("seller_earned", &|own| own.earned),
-                each("seller_markup", &|own| own.markup),
-                each("messages", &|own| own.messages as f64),
-            ])
+    fn episodes<'a>(&'a self, policies: &'a [Policy], sample: Sample) -> Result<Episodes<'a>> {
+        let players = policies.iter().map(|&policy| self.players(policy, sample)).collect::<Result<Vec<_>>>()?;
+        let play = move |index| {
+            let played = Vec::from_iter(players.iter().map(|players| self.play_one(players, sample.seed, index)));
+            let measures = Vec::from_iter(played.iter().map(|own| own.measures(&played)));
+            Ok(Part::whole(measures, played.iter().map(|own| own.quotes).sum()))
         };
-        Ok(played.iter().map(metrics).collect())
+        let summarise = |episodes: Vec<Vec<[f64; MEASURES.len()]>>| {
+            let metric = |policy: usize, measure: usize| {
+                Metric::of_samples(MEASURES[measure], episodes.iter().map(|measures| measures[policy][measure]))
+            };
+            let of_policy = |policy| Metrics((0..MEASURES.len()).map(|measure| metric(policy, measure)).collect());
+            (0..policies.len()).map(of_policy).collect()
+        };
+        Ok(Episodes::new(sample.episodes, move |index, _| play(index), summarise))
     }
 
     fn decider(&self, policy: Policy, _rng: Rng) -> Result<Decider<'_>> {
@@ -231,7 +254,7 @@ impl Problem for MarketProblem {
         let play = |(place, &(name, policy)): (usize, &(_, Policy))| {
             let conversation = (self.keeps_conversation && place == 0).then(String::new);
             let record = Record { conversation, ..Record::default() };
-            Ok((name, self.play(&self.players(policy, sample)?, sample.seed, 0, Some(record))))
+            Ok((name, self.play(&self.players(policy, sample)?, sample.seed, 0, Some(record)).0))
         };
         Ok(market_picture(&self.scenario, &policies.par_iter().enumerate().map(play).collect::<Result<Vec<_>>>()?))
     }

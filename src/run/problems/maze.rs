@@ -7,14 +7,15 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::td::{self, ALPHA, EPSILON, GAMMA, LAMBDA, TRACES};
-use crate::engine::{Rng, Weights, Work};
+use crate::engine::{Rng, Totals, Weights, Work};
 use crate::env::MoveWorld;
-use crate::env::maze::{Grid, Layout, MAX_SIDE, Maze, NO_MOVE, Point};
+use crate::env::maze::{Grid, Layout, MAX_SIDE, Maze, NO_MOVE, Point, Tally};
 use crate::input::Inputs;
 use crate::learn::profit_sharing::{self, BestCredit, BorderValue, MAX_LANES, Partitioned, Shared};
 use crate::learn::tabular::{QLearning, SarsaLambda, Tabular};
-use crate::learn::{Instructions, Td, Traces};
+use crate::learn::{COVERAGE, Instructions, Td, Traces};
 use crate::report::{Picture, maze_picture};
+use crate::run::episodes::{Episodes, Limit, Part};
 use crate::run::keys::{Form, Key, STEPS, WORKERS};
 use crate::run::problem::{Decider, Policy, Problem, Recipe, Sample, build, decider, read_workers};
 use crate::run::setting::choices;
@@ -30,6 +31,11 @@ const MAZE_SEED: Key = Key::new("maze-seed", "N", "Which maze to generate [defau
 const GOAL: Key = Key::new("goal", "X,Y", "Column and row of the goal [default: the map's, or the bottom right]");
 const FROM: Key = Key::new("from", "X,Y", "One fixed start [default: every cell that can reach a goal]");
 const SLIP: Key = Key::new("slip", "P", "Chance that a move goes sideways [default: 0]");
+const EVAL_STREAMS: Key = Key::new(
+    "eval-streams",
+    "KIND",
+    "Random streams of an evaluation with slip: each, for each episode, or one [default: each]",
+);
 
 const ALGO: Key = Key::new(
     "algo",
@@ -46,7 +52,7 @@ pub(super) const KIND: Kind = Kind {
     about: "Find the way to a goal",
     examples: "dividend train maze --map den312d.map --goal 20,10
 dividend train maze --size 501 --algo ps-v5 --workers 15",
-    problem_keys: &[MAP, SIZE, LAYOUT, MAZE_SEED, GOAL, FROM, SLIP],
+    problem_keys: &[MAP, SIZE, LAYOUT, MAZE_SEED, GOAL, FROM, SLIP, EVAL_STREAMS],
     learner_keys: &[ALGO, UNTIL_SUCCESS, STEP_CAP, LANES, DECAY, ALPHA, GAMMA, LAMBDA, EPSILON, TRACES],
     heuristics: &["shortest"],
     quality: &[("success_rate", true), ("path_stretch", false)],
@@ -56,6 +62,8 @@ dividend train maze --size 501 --algo ps-v5 --workers 15",
 };
 
 const MAP_LIMIT_MIB: u64 = 600;
+/// Sampled episodes that one thread plays together.
+const EPISODES_IN_A_PART: u64 = 16;
 /// The paper's budget.
 const PAPER_EPISODES: u64 = 32_000;
 
@@ -72,7 +80,15 @@ enum Algo {
     Sarsa,
     QLearning,
 }
-choices!(Algo, Layout);
+
+/// Episodes that draw from one stream must be played in turn, on one core.
+#[derive(Clone, Copy, PartialEq, strum::EnumString, strum::Display, strum::VariantNames)]
+#[strum(serialize_all = "kebab-case", ascii_case_insensitive)]
+enum Streams {
+    Each,
+    One,
+}
+choices!(Algo, Layout, Streams);
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -86,8 +102,10 @@ struct Request {
 struct MazeProblem {
     maze: Maze,
     name: String,
+    streams: Streams,
     /// Each state's region, if the learner has regions.
     regions: OnceLock<Vec<u32>>,
+    mean_distance: OnceLock<u64>,
 }
 
 fn load(config: &mut Config, inputs: &mut Inputs) -> Result<Box<dyn Problem>> {
@@ -120,7 +138,12 @@ fn load(config: &mut Config, inputs: &mut Inputs) -> Result<Box<dyn Problem>> {
     if let Some(start) = config.get(&FROM)? {
         maze = maze.with_start(start).map_err(|cause| config.fault(&FROM, cause))?;
     }
-    Ok(Box::new(MazeProblem { maze, name, regions: OnceLock::new() }))
+    let streams = if maze.moves().is_deterministic() {
+        config.get(&EVAL_STREAMS)?.unwrap_or(Streams::Each)
+    } else {
+        config.get_or(&EVAL_STREAMS, Streams::Each)?
+    };
+    Ok(Box::new(MazeProblem { maze, name, streams, regions: OnceLock::new(), mean_distance: OnceLock::new() }))
 }
 
 impl MazeProblem {
@@ -135,9 +158,19 @@ impl MazeProblem {
         moves
     }
 
+    /// What an evaluation costs apart from its sampled episodes, in steps of training: collecting a move for
+    /// each state, and then following every start or sending the moves to all ranks.
+    fn serial_steps(&self) -> u64 {
+        8 * self.maze.cells().len() as u64
+    }
+
     /// A move for each state. Stored policies go by cell, so they also serve another goal or start.
     fn moves_of(&self, policy: Policy) -> Result<Vec<u8>> {
         let Policy::Learned(weights) = policy else { return Ok(self.maze.shortest_policy()) };
+        // A policy in training has nothing but its moves by state.
+        if weights.shape("move").is_none() && weights.shape("action") == Some(&[self.maze.cells().len()]) {
+            return weights.values("action");
+        }
         let grid = self.maze.grid();
         let is_same_shape = |name| weights.shape(name) == Some(&[grid.height(), grid.width()]);
         if !is_same_shape("move") || weights.values::<u8>("open_moves")? != grid.open_moves() {
@@ -284,12 +317,60 @@ impl Problem for MazeProblem {
             .fold(weights, |weights, regions| weights.with("region", &[regions.len()], regions))
     }
 
-    fn evaluate(&self, policy: Policy, sample: Sample) -> Result<Metrics> {
-        let score = self.maze.score(&self.moves_of(policy)?, sample.episodes, sample.seed);
-        let mut metrics =
-            vec![Metric::exact("success_rate", score.success_rate), Metric::exact("path_stretch", score.path_stretch)];
-        metrics.extend(self.maze.moves().fixed_start().map(|_| Metric::exact("path_length", score.path_length)));
-        Ok(Metrics(metrics))
+    fn for_evaluation(&self, policy: Weights) -> Weights {
+        policy.only("action")
+    }
+
+    fn episodes<'a>(&'a self, policies: &'a [Policy], sample: Sample) -> Result<Episodes<'a>> {
+        let moves = policies.iter().map(|&policy| self.moves_of(policy)).collect::<Result<Vec<_>>>()?;
+        let is_split = !self.maze.moves().is_deterministic() && self.streams == Streams::Each;
+        let play = move |part: u64, limit: &Limit| {
+            let tally = |moves: &Vec<u8>| {
+                if !is_split {
+                    return Some(self.maze.tally(moves, sample.episodes, sample.seed));
+                }
+                let episodes = part * EPISODES_IN_A_PART..sample.episodes.min((part + 1) * EPISODES_IN_A_PART);
+                self.maze.tally_episodes(moves, episodes, sample.seed, |steps| limit.allows(steps))
+            };
+            let Some(tallies) = moves.iter().map(tally).collect::<Option<Vec<Tally>>>() else {
+                return Ok(Part::unfinished(limit));
+            };
+            let steps = tallies.iter().map(|tally| tally.steps).sum();
+            Ok(Part::whole(tallies, steps))
+        };
+        let summarise = |parts: Vec<Vec<Tally>>| {
+            let of_policy = |policy: usize| {
+                let score = parts.iter().map(|tallies| tallies[policy]).fold(Tally::default(), Tally::plus).score();
+                let mut metrics = vec![
+                    Metric::exact("success_rate", score.success_rate),
+                    Metric::exact("path_stretch", score.path_stretch),
+                ];
+                metrics
+                    .extend(self.maze.moves().fixed_start().map(|_| Metric::exact("path_length", score.path_length)));
+                Metrics(metrics)
+            };
+            (0..policies.len()).map(of_policy).collect()
+        };
+        let parts = if is_split { sample.episodes.div_ceil(EPISODES_IN_A_PART) } else { 1 };
+        Ok(Episodes { serial_steps: self.serial_steps(), ..Episodes::new(parts, play, summarise) })
+    }
+
+    fn expected_span(&self, sample: Sample, _totals: &Totals, workers: usize) -> u64 {
+        if self.maze.moves().is_deterministic() {
+            return self.serial_steps();
+        }
+        let mean_distance = *self.mean_distance.get_or_init(|| self.maze.mean_distance());
+        self.serial_steps() + 2 * mean_distance * sample.episodes.div_ceil(workers as u64)
+    }
+
+    fn steps_in_a_millisecond(&self) -> u64 {
+        400_000
+    }
+
+    /// A start without a move fails.
+    fn may_meet(&self, (_, target): (&str, f64), diagnostics: &[(&str, f64)]) -> bool {
+        let coverage = diagnostics.iter().find(|&&(name, _)| name == COVERAGE);
+        self.maze.moves().fixed_start().is_some() || coverage.is_none_or(|&(_, coverage)| coverage >= target)
     }
 
     fn decider(&self, policy: Policy, _rng: Rng) -> Result<Decider<'_>> {

@@ -87,5 +87,6 @@ pub(super) fn recipe<'s>(scenario: &'s Scenario, config: &mut Config, workers: u
         Algo::HasacUnscored => sac(Sampling { is_scored: false, ..Sampling::LAYERED }, mdp, settings),
         _ => sac(Sampling::LAYERED, mdp, settings),
     };
-    recipe(learner, interval, budget, bytes)
+    // A step of training also runs the networks backwards, on a batch.
+    Ok(Recipe { evaluation_steps_per_step: 10, ..recipe(learner, interval, budget, bytes)? })
 }

@@ -2,7 +2,6 @@
 
 use std::path::PathBuf;
 
-use rayon::prelude::*;
 use strum::VariantNames;
 
 use super::vm_learners;
@@ -16,6 +15,7 @@ use crate::learn::deep::Greedy;
 use crate::learn::net::Net;
 use crate::learn::placement::Scorer;
 use crate::report::{Filling, Picture, filling_picture};
+use crate::run::episodes::{Episodes, Part};
 use crate::run::keys::{Form, Key};
 use crate::run::problem::{Decider, Policy, Problem, Recipe, Sample, decider};
 use crate::run::{Config, Kind, Metric, Metrics};
@@ -180,6 +180,26 @@ impl VmsProblem {
     }
 }
 
+/// Each policy's metrics, from what [`VmsProblem::measure`] gave for each start.
+fn summarise(policies: &[Policy], by_start: &[Vec<[f64; 7]>]) -> Vec<Metrics> {
+    let names = ["placed", "placed_bound", "cpu_allocated", "mem_allocated", "energy_kwh", "cut_off", "shared_kwh"];
+    let metrics = |policy: usize| {
+        let series = |measure: usize| by_start.iter().map(|measures| measures[policy][measure]).collect::<Vec<f64>>();
+        let measures = 0..names.len() - usize::from(policies.len() == 1);
+        let mut metrics =
+            Vec::from_iter(measures.map(|measure| Metric::of_overlapping(names[measure], &series(measure))));
+        let mut placed = series(0);
+        placed.sort_by(f64::total_cmp);
+        metrics.push(Metric::exact("placed_median", placed[(placed.len() - 1) / 2].midpoint(placed[placed.len() / 2])));
+        if let [Policy::Learned(model)] = policies {
+            metrics
+                .extend(model.values::<f32>("loss").iter().flatten().map(|&loss| Metric::exact("loss", loss.into())));
+        }
+        Metrics(metrics)
+    };
+    (0..policies.len()).map(metrics).collect()
+}
+
 impl Problem for VmsProblem {
     fn describe(&self) -> String {
         format!("{} hosts with {}, {} requests", self.scenario.hosts().count(), self.workload, self.scenario.requests())
@@ -198,40 +218,15 @@ impl Problem for VmsProblem {
         Sample { episodes: sample.episodes.div_ceil(10), ..sample }
     }
 
-    fn evaluate(&self, policy: Policy, sample: Sample) -> Result<Metrics> {
-        let mut metrics = self.evaluate_together(&[policy], sample)?.remove(0);
-        if let Policy::Learned(model) = policy {
-            metrics
-                .0
-                .extend(model.values::<f32>("loss").iter().flatten().map(|&loss| Metric::exact("loss", loss.into())));
-        }
-        Ok(metrics)
-    }
-
-    fn evaluate_together(&self, policies: &[Policy], sample: Sample) -> Result<Vec<Metrics>> {
-        let by_start = self
-            .starts(sample)
-            .into_par_iter()
-            .map(|start| self.measure(policies, start))
-            .collect::<Result<Vec<_>>>()?;
-        let names = ["placed", "placed_bound", "cpu_allocated", "mem_allocated", "energy_kwh", "cut_off", "shared_kwh"];
-        let metrics = |policy: usize| {
-            let series =
-                |measure: usize| by_start.iter().map(|measures| measures[policy][measure]).collect::<Vec<f64>>();
-            let means = (0..names.len() - usize::from(policies.len() == 1))
-                .map(|measure| Metric::of_overlapping(names[measure], &series(measure)));
-            let mut placed = series(0);
-            placed.sort_by(f64::total_cmp);
-            Metrics(
-                means
-                    .chain([Metric::exact(
-                        "placed_median",
-                        placed[(placed.len() - 1) / 2].midpoint(placed[placed.len() / 2]),
-                    )])
-                    .collect(),
-            )
+    fn episodes<'a>(&'a self, policies: &'a [Policy], sample: Sample) -> Result<Episodes<'a>> {
+        let starts = self.starts(sample);
+        let parts = starts.len() as u64;
+        let play = move |index: u64| {
+            let measures = self.measure(policies, starts[index as usize])?;
+            let placements = measures.iter().map(|&[placed, ..]| placed as u64).sum();
+            Ok(Part::whole(measures, placements))
         };
-        Ok((0..policies.len()).map(metrics).collect())
+        Ok(Episodes::new(parts, move |index, _| play(index), |by_start| summarise(policies, &by_start)))
     }
 
     fn decider(&self, policy: Policy, _rng: Rng) -> Result<Decider<'_>> {
