@@ -3,6 +3,7 @@
 mod adam;
 mod average;
 pub mod deep;
+pub mod evolution;
 mod marks;
 pub mod net;
 mod noise;

@@ -70,6 +70,11 @@ impl Net {
         self.rows.as_flattened_mut()
     }
 
+    /// Takes the weights from the bytes of another network's, of the same shape.
+    pub(super) fn set_weights(&mut self, bytes: &[u8]) {
+        bytemuck::cast_slice_mut(&mut self.rows).copy_from_slice(bytes);
+    }
+
     /// A unit's value is (x + √(x² + 1) − 1) / 2 of its sum x: a smooth ramp through the origin.
     #[inline(always)]
     pub fn hidden(&self, input: &[f32]) -> Hidden {

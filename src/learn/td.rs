@@ -3,6 +3,9 @@
 use super::Instructions;
 use crate::Error;
 
+/// Traces and discounts this small are cleared, before they become slow subnormal numbers.
+pub(super) const NEGLIGIBLE: f32 = 1e-20;
+
 /// What a visit does to an eligibility trace.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, strum::EnumString, strum::Display, strum::VariantNames)]
 #[strum(serialize_all = "kebab-case", ascii_case_insensitive)]
@@ -34,4 +37,18 @@ pub(super) fn diverged(alpha: f32) -> Error {
     Error::Failed(format!(
         "the learner diverged: its values grew without bound at alpha {alpha}, so try a smaller --alpha"
     ))
+}
+
+/// γⁿ, and 1 + γ + … + γⁿ⁻¹, by repeated squaring: `powf` is not the same on every system.
+#[inline]
+pub(super) fn discount_over(gamma: f32, mut periods: u64) -> (f32, f32) {
+    let (mut whole, mut doubled) = ((1.0, 0.0), (f64::from(gamma), 1.0));
+    while periods > 0 {
+        if periods % 2 == 1 {
+            whole = (whole.0 * doubled.0, whole.1 + whole.0 * doubled.1);
+        }
+        doubled = (doubled.0 * doubled.0, doubled.1 * (1.0 + doubled.0));
+        periods /= 2;
+    }
+    (if whole.0 > NEGLIGIBLE.into() { whole.0 as f32 } else { 0.0 }, whole.1 as f32)
 }

@@ -1,22 +1,26 @@
-//! The evolution strategy: workers try pairs of opposite changes, and the master follows the better.
+//! Puts the [evolution strategy](crate::learn::evolution) on the engine, for placement.
+//!
+//! A round is a generation. Pairs of episodes run on from one round into the next, so no worker waits
+//! for another's long episode, and a generation may be shared among any number of workers.
 
-use rand::RngExt;
+use bytemuck::{Pod, Zeroable};
+use rand::Rng as _;
 use serde::{Deserialize, Serialize};
 
+use super::duel::Duels;
 use super::scorer::{INPUTS, Scores, WATTS};
 use crate::Result;
-use crate::engine::wire::{self, packed};
+use crate::engine::wire;
 use crate::engine::{Learner, Rng, Verdict, Weights, Work, stream};
 use crate::env::vms::Placing;
 use crate::learn::Instructions;
-use crate::learn::adam::Adam;
+use crate::learn::evolution::{Noise, StepSize, Strategy, Trial};
 use crate::learn::net::{MAX_HIDDEN, Net};
-use crate::learn::td::diverged;
 
 /// Surviving one burst can multiply an episode's length. A pair counts for at most this relative gap.
 const MAX_GAP: f64 = 0.1;
-/// The step size has halved after this many rounds.
-const ANNEAL_ROUNDS: f32 = 200.0;
+/// The step size has halved after this many generations.
+const ANNEAL_GENERATIONS: f32 = 200.0;
 
 /// The strategy's settings.
 #[derive(Debug, Clone, Copy)]
@@ -36,6 +40,7 @@ pub struct Evolution<'p, P> {
     problem: &'p P,
     settings: Settings,
     initial: Net,
+    noise: Noise,
 }
 
 impl<'p, P: Placing> Evolution<'p, P> {
@@ -43,34 +48,36 @@ impl<'p, P: Placing> Evolution<'p, P> {
     pub fn new(problem: &'p P, settings: Settings, seed: u64) -> Self {
         let mut initial = Net::new(INPUTS, MAX_HIDDEN, 1, &mut stream(seed, "network", 0));
         initial.rows_mut()[WATTS].fill(0.0);
-        Self { problem, settings, initial }
+
+        let mut distances = initial.rows().to_vec();
+        for row in &mut distances {
+            row.fill(settings.noise);
+            // The last place of a row is for the output's bias, which cannot change a choice.
+            row[MAX_HIDDEN] = 0.0;
+        }
+        if settings.energy_weight == 0.0 {
+            // Where energy does not count, watts would only serve to tell this cluster's hosts apart.
+            distances[WATTS].fill(0.0);
+        }
+        let noise = Noise { distances: distances.into_flattened(), instructions: settings.instructions };
+        Self { problem, settings, initial, noise }
     }
 
-    fn new_pair(&self, net: &Net, rng: &mut Rng) -> Pair<P::Episode> {
-        let mut change = net.rows().to_vec();
-        for (row, change) in change.iter_mut().enumerate() {
-            // Where energy does not count, watts would only serve to tell this cluster's hosts apart.
-            // The last place of a row is for the output's bias, which cannot change a choice.
-            let noise = if row == WATTS && self.settings.energy_weight == 0.0 { 0.0 } else { self.settings.noise };
-            *change = std::array::from_fn(|unit| {
-                if unit == MAX_HIDDEN {
-                    0.0
-                } else if rng.random() {
-                    noise
-                } else {
-                    -noise
-                }
-            });
+    /// A trial of `net`, or an episode of its duel with `opponent`.
+    fn new_pair(&self, net: &Net, opponent: Option<&Net>, rng: &mut Rng) -> Pair<P::Episode> {
+        let mut nets = [net.clone(), opponent.unwrap_or(net).clone()];
+        let seed = opponent.is_none().then(|| rng.next_u32());
+        if let Some(seed) = seed {
+            self.noise.add(nets[0].weights_mut(), seed, 1.0);
+            self.noise.add(nets[1].weights_mut(), seed, -1.0);
         }
-        let change = change.into_flattened();
-        let (episode, mut net) = (self.problem.begin(rng), net.clone());
-        net.weights_mut().iter_mut().zip(&change).for_each(|(weight, change)| *weight += change);
-        Pair { change, net, other: episode.clone(), episode, is_second: false }
+        let episode = self.problem.begin(rng);
+        Pair { seed, nets, episodes: [episode.clone(), episode], playing: 0 }
     }
 
     /// How much better a pair's first episode went. Energy is compared over the requests that both placed.
     fn advantage(&self, pair: &Pair<P::Episode>) -> f32 {
-        let [first, second] = [&pair.other, &pair.episode].map(|episode| self.problem.joules(episode));
+        let [first, second] = pair.episodes.each_ref().map(|episode| self.problem.joules(episode));
         let gap = |a: f64, b: f64| if a == b { 0.0 } else { (2.0 * (a - b) / (a + b)).clamp(-MAX_GAP, MAX_GAP) };
         let last_shared = first.len().min(second.len()) - 1;
 
@@ -79,23 +86,33 @@ impl<'p, P: Placing> Evolution<'p, P> {
     }
 }
 
-/// One episode, played first with `change` added to the weights and then with it taken away.
+/// One episode, played by each of two networks in turn.
 #[derive(Serialize, Deserialize)]
 struct Pair<E> {
-    #[serde(with = "packed")]
-    change: Vec<f32>,
-    net: Net,
-    episode: E,
-    other: E,
-    is_second: bool,
+    /// Of the move that was added to the first network and taken from the second. A duel has none.
+    seed: Option<u32>,
+    nets: [Net; 2],
+    episodes: [E; 2],
+    playing: usize,
 }
+
+/// Ends a delta, which has that many trials and then the gains in a duel's episodes.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(transparent)]
+struct TrialCount(u64);
 
 #[doc(hidden)]
 #[derive(Serialize, Deserialize)]
 pub struct Master {
     net: Net,
-    adam: Adam,
-    updates: u32,
+    strategy: Strategy,
+    duels: Duels,
+}
+
+impl Master {
+    pub(crate) fn before_duels(net: Net, strategy: Strategy) -> Self {
+        Self { net, strategy, duels: Duels::default() }
+    }
 }
 
 #[doc(hidden)]
@@ -103,12 +120,21 @@ pub struct Master {
 pub struct Worker<E> {
     rng: Rng,
     net: Net,
-    pair: Pair<E>,
-    /// Of the loss, summed over this round's pairs. Empty until one has ended.
+    /// Set while a duel is under way.
+    opponent: Option<Net>,
+    pair: Option<Pair<E>>,
     #[serde(skip)]
-    gradient: Vec<f32>,
+    trials: Vec<Trial>,
+    #[serde(skip)]
+    gains: Vec<f32>,
     #[serde(skip)]
     scores: Scores,
+}
+
+impl<E> Worker<E> {
+    pub(crate) fn between_pairs(net: Net, rng: Rng) -> Self {
+        Self { rng, net, opponent: None, pair: None, trials: Vec::new(), gains: Vec::new(), scores: Scores::default() }
+    }
 }
 
 impl<P: Placing> Learner for Evolution<'_, P> {
@@ -116,48 +142,42 @@ impl<P: Placing> Learner for Evolution<'_, P> {
     type Worker = Worker<P::Episode>;
 
     fn master(&self) -> Master {
-        Master { net: self.initial.clone(), adam: Adam::new(self.initial.weights().len()), updates: 0 }
+        let strategy = Strategy::new(self.initial.weights().len());
+        Master::before_duels(self.initial.clone(), strategy)
     }
 
-    fn worker(&self, _index: usize, mut rng: Rng) -> Self::Worker {
-        Worker {
-            pair: self.new_pair(&self.initial, &mut rng),
-
-            rng,
-            net: self.initial.clone(),
-            gradient: Vec::new(),
-            scores: Scores::default(),
-        }
+    fn worker(&self, _index: usize, rng: Rng) -> Self::Worker {
+        Worker::between_pairs(self.initial.clone(), rng)
     }
 
     fn learn(&self, worker: &mut Self::Worker, quota: Work) -> Result<Work> {
-        let (Worker { rng, net, pair, gradient, scores }, mut done) = (worker, Work::default());
+        let Worker { rng, net, opponent, pair: under_way, trials, gains, scores } = worker;
+        let mut done = Work::default();
         self.settings.instructions.run(
             #[inline(always)]
             || {
                 while !done.reaches(quota) {
-                    if let Some(view) = self.problem.view(&pair.episode) {
-                        let node = scores.best(&view, &pair.net);
-                        self.problem.place(&mut pair.episode, node);
-
+                    let pair = under_way.get_or_insert_with(|| self.new_pair(net, opponent.as_ref(), rng));
+                    let (player, episode) = (&pair.nets[pair.playing], &mut pair.episodes[pair.playing]);
+                    while let Some(view) = self.problem.view(episode) {
+                        let node = scores.best(&view, player);
+                        self.problem.place(episode, node);
                         done.steps += 1;
-                        continue;
-                    }
-                    if std::mem::replace(&mut pair.is_second, true) {
-                        let advantage = self.advantage(pair);
-                        gradient.resize(pair.change.len(), 0.0);
-                        gradient.iter_mut().zip(&pair.change).for_each(|(slope, change)| *slope -= advantage * change);
-                        *pair = self.new_pair(net, rng);
-                    } else {
-                        std::mem::swap(&mut pair.episode, &mut pair.other);
-                        pair.net
-                            .weights_mut()
-                            .iter_mut()
-                            .zip(&pair.change)
-                            .for_each(|(weight, change)| *weight -= 2.0 * change);
+                        if done.steps == quota.steps {
+                            return;
+                        }
                     }
                     scores.discard();
                     done.episodes += 1;
+                    pair.playing += 1;
+                    if pair.playing == pair.nets.len() {
+                        let advantage = self.advantage(pair);
+                        match pair.seed {
+                            Some(seed) => trials.push(Trial { seed, advantage }),
+                            None => gains.push(advantage),
+                        }
+                        *under_way = None;
+                    }
                 }
             },
         );
@@ -165,33 +185,44 @@ impl<P: Placing> Learner for Evolution<'_, P> {
     }
 
     fn delta(&self, worker: &mut Self::Worker, delta: &mut Vec<u8>) {
-        wire::put_all(delta, &worker.gradient);
-        worker.gradient.clear();
+        wire::put_all(delta, &worker.trials);
+        wire::put_all(delta, &worker.gains);
+        wire::put(delta, TrialCount(worker.trials.len() as u64));
+        worker.trials.clear();
+        worker.gains.clear();
     }
 
     fn merge(&self, master: &mut Master, deltas: &[&[u8]], update: &mut Vec<u8>) -> Result<Verdict> {
-        if deltas.iter().all(|delta| delta.is_empty()) {
-            return Ok(Verdict::Learning);
-        }
-        let (mut gradient, mut net) = (vec![0.0; master.net.weights().len()], master.net.clone());
+        let Master { net, strategy, duels } = master;
+        let mut trials = Vec::new();
+        let mut gains = Vec::new();
         for delta in deltas {
-            gradient.iter_mut().zip(wire::records::<f32>(delta)).for_each(|(sum, slope)| *sum += slope);
+            let (records, TrialCount(count)) = wire::split_last(delta);
+            let (own_trials, own_gains) = records.split_at(count as usize * size_of::<Trial>());
+            trials.extend(wire::records::<Trial>(own_trials));
+            gains.extend(wire::records::<f32>(own_gains));
         }
-        master.adam.descend(
-            net.weights_mut(),
-            &gradient,
-            self.settings.alpha / (1.0 + master.updates as f32 / ANNEAL_ROUNDS),
-        );
-        if !net.weights().iter().all(|weight| weight.abs() < crate::learn::average::MAX_WEIGHT) {
-            return Err(diverged(self.settings.alpha));
+        // The network stands still during a duel, so the few trials that end meanwhile are dropped.
+        if duels.opponent().is_some() {
+            duels.after_round(gains.into_iter(), net);
+        } else if !trials.is_empty() {
+            let step_size = StepSize { alpha: self.settings.alpha, halves_after: ANNEAL_GENERATIONS };
+            strategy.step(net.weights_mut(), &self.noise, &trials, step_size)?;
+            duels.after_generation(strategy.generations(), net);
         }
         wire::put_all(update, net.weights());
-        (master.net, master.updates) = (net, master.updates + 1);
-        Ok(Verdict::Learning)
+        wire::put_all(update, duels.opponent().map_or(&[], Net::weights));
+        Ok(if duels.has_converged() { Verdict::Converged } else { Verdict::Learning })
     }
 
     fn apply(&self, worker: &mut Self::Worker, update: &[u8]) {
-        worker.net.weights_mut().iter_mut().zip(wire::records(update)).for_each(|(weight, merged)| *weight = merged);
+        let (own, opponents) = update.split_at(size_of_val(worker.net.weights()));
+        worker.net.set_weights(own);
+        worker.opponent = (!opponents.is_empty()).then(|| {
+            let mut opponent = worker.net.clone();
+            opponent.set_weights(opponents);
+            opponent
+        });
     }
 
     fn weights(&self, master: &Master, _private: &[&[u8]]) -> Weights {

@@ -3,7 +3,8 @@
 //! Whether a placement was good shows only hundreds of steps later, and only if a large request
 //! comes. So whole episodes are compared: the same requests under opposite changes of the weights.
 
-mod evolution;
+mod duel;
+pub(crate) mod evolution;
 mod scorer;
 
 pub use evolution::{Evolution, Settings};

@@ -6,12 +6,12 @@
 use rand::RngExt;
 use serde::{Deserialize, Serialize};
 
-use super::rule::discount_over;
 use super::{Rollout, Sarsa};
 use crate::engine::{Rng, Work};
 use crate::env::jobs::{Choice, Event, Scheduler, Scheduling, View};
 use crate::env::{any_of, below};
 use crate::learn::net::{Hidden, Net};
+use crate::learn::td::discount_over;
 use crate::learn::{Instructions, Td, Traces};
 use crate::{Error, Result};
 

@@ -23,6 +23,11 @@ pub trait Rollout: Sync {
 
     /// Acts and learns for `steps` decisions or until the episode ends, and returns the work done.
     fn play(&self, state: &mut Self::State, sarsa: &mut Sarsa, td: &Td, rng: &mut Rng, steps: u64) -> Work;
+
+    /// The sum of the rewards since the last call, for [`Accelerated`](super::Accelerated) to watch.
+    fn take_reward(&self, _state: &mut Self::State) -> f64 {
+        0.0
+    }
 }
 
 /// SARSA(λ) by parallel rollouts.
@@ -44,10 +49,14 @@ impl<R: Rollout> Parallel<R> {
         }
     }
 
-    /// Lets α fall as 1 / (1 + t / `steps`), where t is a worker's own steps. More workers each make
-    /// fewer, which offsets the averaging of their deltas.
+    /// Lets α fall as 1 / (1 + t / `steps`), where t is a worker's own steps.
     pub fn annealed_over(self, steps: u64) -> Self {
         Self { alpha_halves_after: steps as f32, ..self }
+    }
+
+    /// A worker's own steps so far.
+    pub(crate) fn steps_of(worker: &Worker<R::State>) -> u64 {
+        worker.steps
     }
 }
 
@@ -59,7 +68,10 @@ pub struct Worker<S> {
     sarsa: Sarsa,
     received: Net,
     has_learned: bool,
-    steps: u64,
+    pub(super) steps: u64,
+    /// The sum of the last round's rewards.
+    #[serde(skip)]
+    pub(super) reward: f64,
 }
 
 impl<R: Rollout> Learner for Parallel<R> {
@@ -79,11 +91,13 @@ impl<R: Rollout> Learner for Parallel<R> {
             received: self.initial.net.clone(),
             has_learned: false,
             steps: 0,
+            reward: 0.0,
         }
     }
 
     fn learn(&self, worker: &mut Self::Worker, quota: Work) -> Result<Work> {
         let mut done = Work::default();
+        worker.reward = 0.0;
         while !done.reaches(quota) {
             let td = Td {
                 alpha: self.td.alpha / (1.0 + (worker.steps + done.steps) as f32 / self.alpha_halves_after),
@@ -91,6 +105,7 @@ impl<R: Rollout> Learner for Parallel<R> {
             };
             let played =
                 self.rollout.play(&mut worker.state, &mut worker.sarsa, &td, &mut worker.rng, quota.steps - done.steps);
+            worker.reward += self.rollout.take_reward(&mut worker.state);
             if played.episodes > 0 {
                 worker.state = self.rollout.begin(&mut worker.rng);
                 worker.sarsa.forget();
@@ -114,7 +129,7 @@ impl<R: Rollout> Learner for Parallel<R> {
 
     fn apply(&self, worker: &mut Self::Worker, update: &[u8]) {
         for net in [&mut worker.sarsa.net, &mut worker.received] {
-            bytemuck::cast_slice_mut(net.rows_mut()).copy_from_slice(update);
+            net.set_weights(update);
         }
     }
 

@@ -61,6 +61,8 @@ struct Acted {
 pub struct State<Episode> {
     episode: Episode,
     acted: Option<Acted>,
+    #[serde(skip)]
+    reward: f64,
 }
 
 impl<E: Selling> Rollout for Training<'_, E> {
@@ -71,7 +73,7 @@ impl<E: Selling> Rollout for Training<'_, E> {
     }
 
     fn begin(&self, rng: &mut Rng) -> Self::State {
-        State { episode: self.0.begin(rng), acted: None }
+        State { episode: self.0.begin(rng), acted: None, reward: 0.0 }
     }
 
     fn play(&self, state: &mut Self::State, sarsa: &mut Sarsa, td: &Td, rng: &mut Rng, steps: u64) -> Work {
@@ -86,6 +88,7 @@ impl<E: Selling> Rollout for Training<'_, E> {
             let action = if explores { below(rng, MARKUPS.len()) } else { greedy(&sarsa.net, &input) };
             if let Some(acted) = state.acted {
                 let next_value = sarsa.net.output(&sarsa.net.hidden(&input), action);
+                state.reward += sales - acted.sales;
                 let error = (sales - acted.sales) as f32 + td.gamma * next_value - acted.value;
                 sarsa.update(0, td.alpha * error / acted.normaliser, td.gamma * td.lambda);
             }
@@ -95,6 +98,10 @@ impl<E: Selling> Rollout for Training<'_, E> {
             self.0.quote(&mut state.episode, MARKUPS[action]);
         }
         Work { steps, episodes: 0 }
+    }
+
+    fn take_reward(&self, state: &mut Self::State) -> f64 {
+        std::mem::take(&mut state.reward)
     }
 }
 

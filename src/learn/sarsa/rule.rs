@@ -5,9 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::engine::wire::packed;
 use crate::learn::Traces;
 use crate::learn::net::{Hidden, Layer, Net, add_scaled, sum};
-
-/// Traces this small are cleared, before they become slow subnormal numbers.
-const NEGLIGIBLE: f32 = 1e-20;
+use crate::learn::td::NEGLIGIBLE;
 
 /// A network Q with its eligibility traces e. Each *chain* of actions that it learns from at the same
 /// time has traces of its own.
@@ -72,18 +70,4 @@ impl Sarsa {
 #[inline(always)]
 fn chain_of<'a>(traces: &'a mut [Layer], chain: usize, net: &Net) -> &'a mut [Layer] {
     &mut traces[chain * net.rows().len()..][..net.rows().len()]
-}
-
-/// γⁿ, and 1 + γ + … + γⁿ⁻¹, by repeated squaring: `powf` is not the same on every system.
-#[inline]
-pub(super) fn discount_over(gamma: f32, mut periods: u64) -> (f32, f32) {
-    let (mut whole, mut doubled) = ((1.0, 0.0), (f64::from(gamma), 1.0));
-    while periods > 0 {
-        if periods % 2 == 1 {
-            whole = (whole.0 * doubled.0, whole.1 + whole.0 * doubled.1);
-        }
-        doubled = (doubled.0 * doubled.0, doubled.1 * (1.0 + doubled.0));
-        periods /= 2;
-    }
-    (if whole.0 > NEGLIGIBLE.into() { whole.0 as f32 } else { 0.0 }, whole.1 as f32)
 }

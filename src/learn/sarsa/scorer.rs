@@ -7,13 +7,13 @@
 use rand::RngExt;
 use serde::{Deserialize, Serialize};
 
-use super::rule::discount_over;
 use super::scores::{Context, FRESH, Features, INPUTS, Scores};
 use super::{Rollout, Sarsa};
 use crate::engine::{Rng, Work};
 use crate::env::any_of;
 use crate::env::jobs::{Choice, Event, Scheduler, Scheduling, Seen, Usage, View};
 use crate::learn::net::{MAX_HIDDEN, Net};
+use crate::learn::td::discount_over;
 use crate::learn::{Instructions, Td};
 use crate::{Error, Result};
 
@@ -61,6 +61,8 @@ struct Chain {
 pub struct State<Episode> {
     episode: Episode,
     memory: Memory,
+    #[serde(skip)]
+    reward: f64,
 }
 
 /// What is remembered of the resources between updates.
@@ -90,8 +92,9 @@ impl Rewards {
         context.features(seen, if self.rebate > 0.0 { usage } else { reported }, usage)
     }
 
+    /// Learns from a report, and returns what all resources earned in each of its `periods`.
     #[inline(always)]
-    fn learn(&self, chains: &mut [Chain], view: &View, periods: u64, sarsa: &mut Sarsa, td: &Td) {
+    fn learn(&self, chains: &mut [Chain], view: &View, periods: u64, sarsa: &mut Sarsa, td: &Td) -> f32 {
         let before = Context::of(view, chains.iter().map(|chain| chain.tracked));
         let context = Context::of(view, view.resources.iter().map(|seen| seen.reported));
         let discount = discount_over(td.gamma, periods).0;
@@ -99,6 +102,7 @@ impl Rewards {
         let plausible = |features: &Features, output: f32| {
             features.scale * output.clamp(-2.0 - (MOST_LOAD * MOST_LOAD) as f32 * self.balance_weight, 0.0)
         };
+        let mut earned = 0.0;
         for (index, (chain, seen)) in chains.iter_mut().zip(&view.resources).enumerate() {
             // While a resource holds the same jobs, its last action simply lasts longer.
             if chain.tracked != chain.acted || chain.discount < LEAST_DISCOUNT {
@@ -134,7 +138,9 @@ impl Rewards {
             chain.reward += chain.discount * (1.0 - discount) * reward;
             chain.discount *= discount;
             (chain.reported, chain.tracked) = (seen.reported, seen.reported);
+            earned += reward;
         }
+        earned
     }
 }
 
@@ -148,7 +154,7 @@ impl<E: Scheduling> Rollout for Training<'_, E> {
     }
 
     fn begin(&self, rng: &mut Rng) -> Self::State {
-        State { episode: self.problem.begin(rng), memory: Memory::new(self.problem.resources()) }
+        State { episode: self.problem.begin(rng), memory: Memory::new(self.problem.resources()), reward: 0.0 }
     }
 
     fn play(&self, state: &mut Self::State, sarsa: &mut Sarsa, td: &Td, rng: &mut Rng, steps: u64) -> Work {
@@ -172,7 +178,8 @@ impl<E: Scheduling> Rollout for Training<'_, E> {
                         }
                         Event::Report(report) => {
                             let view = self.problem.view(&state.episode);
-                            self.rewards.learn(&mut state.memory.chains, view, report.periods, sarsa, td);
+                            let earned = self.rewards.learn(&mut state.memory.chains, view, report.periods, sarsa, td);
+                            state.reward += f64::from(earned) * report.periods as f64;
                         }
                         Event::Cutoff | Event::Drained => return Work { episodes: 1, ..done },
                     }
@@ -180,6 +187,10 @@ impl<E: Scheduling> Rollout for Training<'_, E> {
                 done
             },
         )
+    }
+
+    fn take_reward(&self, state: &mut Self::State) -> f64 {
+        std::mem::take(&mut state.reward)
     }
 }
 

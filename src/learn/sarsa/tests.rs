@@ -1,10 +1,10 @@
 use rand::RngExt;
 
-use super::rule::discount_over;
 use super::{Parallel, Rollout, Sarsa, paper, scorer};
 use crate::engine::{Rng, Work, stream};
 use crate::env::jobs::{Choice, Event, Report, Resource, Scenario, Scheduler, Scheduling, Span, View};
 use crate::learn::net::Net;
+use crate::learn::td::discount_over;
 use crate::learn::testing::Bench;
 use crate::learn::{Instructions, Td, Traces};
 

@@ -4,13 +4,19 @@
 //! this folder are frozen copies of earlier ones, and must never change. Nothing is rewritten on disk until
 //! the run is resumed.
 
+mod evolution;
+mod gym_table;
 mod header;
+mod sarsa;
 
 use toml::Value;
 
 use super::config::{Place, as_typed};
 use crate::{Error, Result};
+pub(super) use evolution::evolution;
+pub(super) use gym_table::gym_table;
 pub(super) use header::header;
+pub(super) use sarsa::sarsa;
 
 /// A learner's stored state.
 pub(super) struct State {
@@ -41,14 +47,23 @@ pub(super) fn state<'a>(
 pub(super) fn config(format: u32, entries: &mut Vec<(String, Value, Place)>, place: &Place) {
     let value = |wanted: &str| entries.iter().find(|(name, ..)| name == wanted).map(|(_, value, _)| as_typed(value));
     let slips = value("slip").and_then(|slip| slip.parse().ok()).is_some_and(|slip: f64| slip > 0.0);
+    let lacks_momentum = sarsa::lacks_momentum(value);
     if format == 1 && slips && value("eval-streams").is_none() {
         entries.push(("eval-streams".to_owned(), "one".into(), place.clone()));
+    }
+    if format == 1 && lacks_momentum {
+        entries.push(("momentum".to_owned(), 0.0.into(), place.clone()));
     }
 }
 
 /// Reads a block that an earlier release wrote.
 fn decode<'a, T: serde::Deserialize<'a>>(block: &'a [u8]) -> Result<T> {
     postcard::from_bytes(block).map_err(misfit)
+}
+
+/// Writes a block as today's checkpoints have it.
+fn encode(state: &impl serde::Serialize) -> Vec<u8> {
+    postcard::to_stdvec(state).expect("a learner's state has a known length")
 }
 
 fn misfit(cause: impl std::fmt::Display) -> Error {

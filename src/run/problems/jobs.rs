@@ -8,21 +8,21 @@ use serde::Deserialize;
 use strum::VariantNames;
 
 use super::outages::{self, DOWNTIME, LONGEST, Outages};
-use super::td::{self, ALPHA, EPSILON, GAMMA, LAMBDA, TRACES};
+use super::td::{self, ALPHA, EPSILON, GAMMA, LAMBDA, MOMENTUM, TRACES};
 use crate::engine::{Rng, Weights, Work, stream};
 use crate::env::jobs::{
     Desk, Heuristic, Log, Outcome, Resource, Scenario, Scheduler, Scheduling, Snapshot, Span, play,
 };
 use crate::input::Inputs;
 use crate::learn::net::Net;
-use crate::learn::sarsa::{Parallel, paper, scorer};
+use crate::learn::sarsa::{Accelerated, Parallel, paper, scorer};
 use crate::learn::{Td, Traces};
 use crate::report::{LoadHistory, Picture, load_picture};
 use crate::run::episodes::{Episodes, Part};
 use crate::run::keys::{Form, Key, SEED};
 use crate::run::problem::{Decider, Policy, Problem, Recipe, Sample, build, decider, read_workers};
 use crate::run::setting::choices;
-use crate::run::{Config, Kind, Metric, Metrics};
+use crate::run::{Config, Kind, Metric, Metrics, migrate};
 use crate::{Error, Result};
 
 const TRACE: Key =
@@ -48,7 +48,7 @@ pub(super) const KIND: Kind = Kind {
     examples: "dividend train jobs --trace cluster.swf --out runs/cluster
 dividend compare jobs --policies llf,llf-tracked,runs/cluster",
     problem_keys: &[TRACE, RESOURCES, RESOURCE, LOAD, REPORT_EVERY, UPTIME, DOWNTIME, EPISODE_LENGTH],
-    learner_keys: &[ALGO, ALPHA, GAMMA, LAMBDA, EPSILON, TRACES, BALANCE_WEIGHT, REBATE, ANNEAL_STEPS],
+    learner_keys: &[ALGO, ALPHA, GAMMA, LAMBDA, EPSILON, TRACES, BALANCE_WEIGHT, REBATE, ANNEAL_STEPS, MOMENTUM],
     heuristics: Heuristic::VARIANTS,
     quality: &[("load_std", false), ("mean_response", false)],
     trade_off: None,
@@ -60,16 +60,26 @@ const LOG_LIMIT_MIB: u64 = 4096;
 const MAX_RESOURCES: u64 = 4096;
 /// By default, training replays a short log no more often than this.
 const MOST_REPLAYS: u64 = 2000;
+/// A small default budget is still cut into this many rounds, so that momentum has time to build up,
+const LEAST_ROUNDS: u64 = 256;
+/// unless a worker would then hardly see a report in a round.
+const LEAST_INTERVAL: u64 = 32;
 
 /// The defaults of `sarsa`. Those for logs were chosen within the first 70% of three public logs.
 struct Tuning {
     alpha: f32,
+    /// For one worker.
     anneal_steps: u64,
     epsilon: f32,
     /// How far ahead γ looks, in typical run times.
     horizon: f64,
     balance_weight: f32,
     rebate: f32,
+    /// The steps of a round, which the workers share.
+    round_steps: u64,
+    /// Training may stop by itself after this many steps,
+    least_steps: u64,
+    /// and stops at the latest after this many.
     steps: u64,
 }
 
@@ -81,6 +91,8 @@ const FOR_GENERATED: Tuning = Tuning {
     horizon: 0.5,
     balance_weight: 40.0,
     rebate: 0.0,
+    round_steps: 1 << 16,
+    least_steps: 3_600_000,
     steps: 40_000_000,
 };
 /// A log's large jobs overload any resource, so the task is response time.
@@ -91,6 +103,8 @@ const FOR_LOGS: Tuning = Tuning {
     horizon: 2.0,
     balance_weight: 0.02,
     rebate: 0.9,
+    round_steps: 1 << 14,
+    least_steps: 3_600_000,
     steps: 20_000_000,
 };
 
@@ -212,6 +226,49 @@ impl JobsProblem {
         !self.scenario.part(Span::Training).is_empty()
     }
 
+    fn paper_recipe(&self, config: &mut Config, workers: usize) -> Result<Recipe<'_>> {
+        let td = td::read_with_traces(config, paper::DEFAULTS)?;
+        let learner = Parallel::new(paper::Training(&self.scenario), td, config.get_or(&SEED, 0)?);
+        let interval = Work::steps(if self.is_logged() { 1 << 16 } else { 1 << 18 });
+        // The paper trains each worker for 48 hours.
+        Ok(Recipe::new(Algo::SarsaPaper, workers, interval, Work::episodes(workers as u64), build(learner)))
+    }
+
+    fn sarsa_recipe(&self, config: &mut Config, workers: usize) -> Result<Recipe<'_>> {
+        let scenario = &self.scenario;
+        let tuning = if self.is_logged() { FOR_LOGS } else { FOR_GENERATED };
+        let horizon = tuning.horizon * scenario.job_seconds();
+        let defaults = Td {
+            alpha: tuning.alpha,
+            gamma: (horizon / (horizon + scenario.report_every())) as f32,
+            lambda: 0.7,
+            epsilon: tuning.epsilon,
+            traces: Traces::Accumulating,
+            ..paper::DEFAULTS
+        };
+        let seed = config.get_or(&SEED, 0)?;
+        let training = scorer::Training { problem: scenario, rewards: read_rewards(config, &tuning)? };
+        let td = td::read_with_traces(config, defaults)?;
+        let momentum = td::read_momentum(config, workers)?;
+        let anneal_steps =
+            config.within_or(&ANNEAL_STEPS, 1..=u64::MAX, td::steps_with_momentum(tuning.anneal_steps, momentum))?;
+
+        let (mut budget, mut least_steps) = (tuning.steps, tuning.least_steps);
+        if self.is_logged() {
+            // With a log, each step teaches every resource's chain, and costs as much.
+            let dilution = scenario.resources().div_ceil(8) as u64;
+            budget = (budget / dilution).min(MOST_REPLAYS * scenario.part(Span::Training).len() as u64);
+            least_steps /= dilution;
+        }
+        let interval = tuning.round_steps.min(budget / LEAST_ROUNDS).div_ceil(workers as u64).max(LEAST_INTERVAL);
+        let parallel = Parallel::new(training, td, seed).annealed_over(anneal_steps);
+        let learner = Accelerated { parallel, momentum, least_steps };
+        Ok(Recipe {
+            upgrade: Some(Box::new(migrate::sarsa::<scorer::Training<Scenario>>)),
+            ..Recipe::new(Algo::Sarsa, workers, Work::steps(interval), Work::steps(budget), build(learner))
+        })
+    }
+
     /// Plays evaluation episode `index`, whose arrivals and outages are the same for every policy.
     fn play(&self, policy: Policy, seed: u64, index: u64, watch: impl FnMut(Snapshot)) -> Result<Outcome> {
         let mut scheduler = scheduler(policy, self.scenario.resources(), stream(seed, "heuristic", index))?;
@@ -227,36 +284,10 @@ impl Problem for JobsProblem {
 
     fn recipe(&self, config: &mut Config, workers: usize) -> Result<Recipe<'_>> {
         let (algo, workers) = (config.get_or(&ALGO, Algo::Sarsa)?, read_workers(config, workers)?);
-        let (scenario, seed) = (&self.scenario, config.get_or(&SEED, 0)?);
-        let (build, budget) = match algo {
-            // The paper trains for 48 hours.
-            Algo::SarsaPaper => (
-                build(Parallel::new(paper::Training(scenario), td::read_with_traces(config, paper::DEFAULTS)?, seed)),
-                Work::episodes(workers as u64),
-            ),
-            Algo::Sarsa => {
-                let tuning = if self.is_logged() { FOR_LOGS } else { FOR_GENERATED };
-                let horizon = tuning.horizon * scenario.job_seconds();
-                let gamma = (horizon / (horizon + scenario.report_every())) as f32;
-                let defaults = Td {
-                    alpha: tuning.alpha,
-                    gamma,
-                    lambda: 0.7,
-                    epsilon: tuning.epsilon,
-                    traces: Traces::Accumulating,
-                    ..paper::DEFAULTS
-                };
-                let training = scorer::Training { problem: scenario, rewards: read_rewards(config, &tuning)? };
-                let learner = Parallel::new(training, td::read_with_traces(config, defaults)?, seed);
-                let learner =
-                    learner.annealed_over(config.within_or(&ANNEAL_STEPS, 1..=u64::MAX, tuning.anneal_steps)?);
-                // With a log, each step teaches every resource's chain, and costs as much.
-                let for_log = (MOST_REPLAYS * scenario.part(Span::Training).len() as u64)
-                    .min(tuning.steps / scenario.resources().div_ceil(8) as u64);
-                (build(learner), Work::steps(if self.is_logged() { for_log } else { tuning.steps }))
-            }
-        };
-        Ok(Recipe::new(algo, workers, Work::steps(if self.is_logged() { 1 << 16 } else { 1 << 18 }), budget, build))
+        match algo {
+            Algo::Sarsa => self.sarsa_recipe(config, workers),
+            Algo::SarsaPaper => self.paper_recipe(config, workers),
+        }
     }
 
     fn evaluation_episodes(&self) -> u64 {

@@ -5,19 +5,19 @@ use std::sync::OnceLock;
 use rayon::prelude::*;
 
 use super::market_settings::{self, CONVERSATION};
-use super::td::{self, ALPHA, EPSILON, GAMMA, LAMBDA, TRACES};
+use super::td::{self, ALPHA, EPSILON, GAMMA, LAMBDA, MOMENTUM, TRACES};
 use crate::engine::{Rng, Work, stream};
 use crate::env::market::{Ending, Fate, Pricing, Record, Scenario, Simulation, Situation, Strategy};
 use crate::input::Inputs;
 use crate::learn::net::Net;
-use crate::learn::sarsa::{Parallel, pricing};
+use crate::learn::sarsa::{Accelerated, Parallel, pricing};
 use crate::learn::{Instructions, Td, Traces};
 use crate::report::{Picture, market_picture};
 use crate::run::episodes::{Episodes, Part};
 use crate::run::keys::{Key, SEED};
 use crate::run::problem::{Decider, Policy, Problem, Recipe, Sample, build, decider, read_workers};
 use crate::run::setting::choices;
-use crate::run::{Config, Kind, Metric, Metrics};
+use crate::run::{Config, Kind, Metric, Metrics, migrate};
 use crate::{Error, Result};
 
 const ALGO: Key = Key::new("algo", "NAME", "sarsa [default: sarsa]");
@@ -30,7 +30,7 @@ pub(super) const KIND: Kind = Kind {
     examples: "dividend compare market --workflow montage.json --deadline 10m
 dividend train market --conversation",
     problem_keys: market_settings::KEYS,
-    learner_keys: &[ALGO, ALPHA, GAMMA, LAMBDA, EPSILON, TRACES],
+    learner_keys: &[ALGO, ALPHA, GAMMA, LAMBDA, EPSILON, TRACES, MOMENTUM],
     heuristics: &["contract-net", "cheapest", "fastest", "random", "heft", BEST_FIXED],
     quality: &[("seller_earned", true), ("sla_met", true)],
     trade_off: Some(("mean_cost", "sla_met")),
@@ -49,6 +49,10 @@ const DEFAULTS: Td = Td {
 };
 /// The default budget, in tasks of the orders that the seller is called for.
 const TASKS_TO_TRAIN_ON: u64 = 2_400_000;
+/// The default budget is cut into this many rounds, however many workers share them.
+const ROUNDS: u64 = 400;
+/// One worker's steps after which the step size has halved.
+const ANNEAL_STEPS: u64 = 20_000;
 
 #[derive(Clone, Copy, strum::EnumString, strum::Display, strum::VariantNames)]
 #[strum(serialize_all = "kebab-case", ascii_case_insensitive)]
@@ -209,8 +213,16 @@ impl Problem for MarketProblem {
         // In a large grid most orders never reach the seller, and each order costs more.
         let dilution = self.scenario.providers().len().div_ceil(32) as u64;
         let steps = (TASKS_TO_TRAIN_ON / self.tasks_per_order.max(12) as u64 / dilution).max(1);
-        let learner = Parallel::new(pricing::Training(&self.scenario), td, seed).annealed_over(20_000);
-        Ok(Recipe::new(algo, workers, Work::steps((steps / 400).max(1)), Work::steps(steps), build(learner)))
+        let momentum = td::read_momentum(config, workers)?;
+        let parallel = Parallel::new(pricing::Training(&self.scenario), td, seed)
+            .annealed_over(td::steps_with_momentum(ANNEAL_STEPS, momentum));
+        // Within the default budget prices still improve, by less than the noise of the rewards would show.
+        let learner = Accelerated { parallel, momentum, least_steps: steps };
+        let interval = steps.div_ceil(ROUNDS * workers as u64);
+        Ok(Recipe {
+            upgrade: Some(Box::new(migrate::sarsa::<pricing::Training<Scenario>>)),
+            ..Recipe::new(algo, workers, Work::steps(interval), Work::steps(steps), build(learner))
+        })
     }
 
     fn evaluation_episodes(&self) -> u64 {

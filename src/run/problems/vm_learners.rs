@@ -9,10 +9,10 @@ use crate::env::vms::{Episode, Flat, Heuristic, Reward, Scenario};
 use crate::learn::Instructions;
 use crate::learn::deep::{self, Deep, Dqn, OnPolicy, Sac, Sampling};
 use crate::learn::placement::{self, Evolution};
-use crate::run::Config;
 use crate::run::keys::{Key, SEED};
 use crate::run::problem::{Recipe, build, read_workers};
 use crate::run::setting::choices;
+use crate::run::{Config, migrate};
 
 const ALGO: Key = Key::new(
     "algo",
@@ -27,6 +27,11 @@ const ENERGY_WEIGHT: Key = Key::new(
 const NOISE: Key = Key::new("noise", "S", "How far evolution moves each weight in a trial");
 
 pub(super) const KEYS: &[Key] = &[ALGO, ENERGY_WEIGHT, NOISE, ALPHA, GAMMA, HIDDEN, BATCH, BUFFER, UPDATE_EVERY];
+
+/// The steps of one generation of `evolution`. The workers share them, so it learns alike with any number.
+const GENERATION_STEPS: u64 = 1 << 19;
+/// A round shorter than this would take less time than its exchange.
+const LEAST_INTERVAL: u64 = 1 << 10;
 
 #[derive(Clone, Copy, PartialEq, strum::EnumString, strum::Display, strum::VariantNames)]
 #[strum(serialize_all = "kebab-case", ascii_case_insensitive)]
@@ -63,12 +68,13 @@ pub(super) fn recipe<'s>(scenario: &'s Scenario, config: &mut Config, workers: u
         };
         // A decision looks at every host's best score.
         let dilution = scenario.hosts().count().div_ceil(200) as u64;
-        return recipe(
-            build(Evolution::new(scenario, settings, seed)),
-            ((1 << 19) / workers as u64).max(1 << 14),
-            300_000_000 / dilution,
-            0,
-        );
+        let interval = Work::steps((GENERATION_STEPS / workers as u64).max(LEAST_INTERVAL));
+        let budget = Work::steps(300_000_000 / dilution);
+        let learner = build(Evolution::new(scenario, settings, seed));
+        return Ok(Recipe {
+            upgrade: Some(Box::new(migrate::evolution)),
+            ..Recipe::new(algo, workers, interval, budget, learner)
+        });
     }
 
     let replays = !matches!(algo, Algo::A2c | Algo::Ppo);

@@ -1,20 +1,26 @@
 //! Tabular Q-learning and SARSA(λ) for any rewards and any number of actions.
 //!
-//! The step size of an action value falls with its visits. The master takes the mean of the workers'
-//! values, weighted by their visits in the round.
+//! The step size of an action value falls with its visits. Workers send the entries that they
+//! changed, and the master moves each as far as their updates would have, made one after another.
+
+mod merge;
+pub(crate) mod settling;
+#[cfg(test)]
+mod tests;
 
 use bytemuck::{Pod, Zeroable};
 use rand::RngExt;
 use serde::{Deserialize, Serialize};
 
-use super::marks::Marks;
-use super::rows::{RowMerge, merge_rows};
+use super::rows::merge_rows;
 use super::td::diverged;
 use super::{Td, Traces};
 use crate::engine::wire::{self, packed};
 use crate::engine::{Learner, Rng, Verdict, Weights, Work};
 use crate::env::{Actor, Batched, Sight, Step, any_of};
 use crate::{Error, Result};
+use merge::{Changed, InTurn};
+pub use settling::UntilSettled;
 
 /// The step size has halved after this many visits.
 const HALVING_VISITS: f32 = 200.0;
@@ -52,6 +58,12 @@ pub struct Entry {
     visits: u32,
 }
 
+impl Entry {
+    fn step_size(self, alpha: f32) -> f32 {
+        alpha / (1.0 + self.visits as f32 / HALVING_VISITS)
+    }
+}
+
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Change {
@@ -75,7 +87,7 @@ struct Memory {
     #[serde(skip)]
     q: Vec<Entry>,
     #[serde(skip)]
-    changed: Marks,
+    changed: Changed,
     lanes: Vec<Lane>,
 }
 
@@ -128,8 +140,8 @@ impl Actor for Playing<'_> {
         lane.traces.drain(..lane.traces.len().saturating_sub(MOST_TRACES));
         lane.traces.retain_mut(|(place, trace)| {
             let entry = &mut q[*place];
-            entry.value += td.alpha / (1.0 + entry.visits as f32 / HALVING_VISITS) * error * *trace;
-            changed.flags()[*place] = Marks::SET;
+            entry.value += entry.step_size(td.alpha) * error * *trace;
+            changed.add(*place);
             *trace *= decay;
             *trace >= LEAST_TRACE
         });
@@ -142,40 +154,17 @@ impl Actor for Playing<'_> {
     }
 }
 
-struct WeightedMean<'a> {
-    before: &'a [Entry],
-    update: &'a mut Vec<u8>,
-}
-
-impl RowMerge for WeightedMean<'_> {
-    type Row = Change;
-    /// The place, the weighted sum of the values, the sum of the weights, and the most visits.
-    type Sum = (u32, f64, f64, u32);
-
-    fn state(change: &Change) -> u32 {
-        change.place
-    }
-
-    fn begin(&self, change: Change) -> Self::Sum {
-        let mut sum = (change.place, 0.0, 0.0, 0);
-        self.add(&mut sum, change);
-        sum
-    }
-
-    /// Workers learn side by side and not one after another, so their visits do not add up.
-    fn add(&self, (place, values, weights, visits): &mut Self::Sum, Change { entry, .. }: Change) {
-        let weight = f64::from((entry.visits - self.before[*place as usize].visits).max(1));
-        (*values, *weights, *visits) =
-            (*values + weight * f64::from(entry.value), *weights + weight, entry.visits.max(*visits));
-    }
-
-    fn finish(&mut self, (place, values, weights, visits): Self::Sum) {
-        wire::put(self.update, Change { place, entry: Entry { value: (values / weights) as f32, visits } });
-    }
-}
-
 fn set_entries(q: &mut [Entry], update: &[u8]) {
     wire::records(update).for_each(|change: Change| q[change.place as usize] = change.entry);
+}
+
+impl<E> Table<E> {
+    /// Writes the entries that `deltas` change in `q`, unless one has diverged.
+    fn write_update(&self, q: &[Entry], deltas: &[&[u8]], update: &mut Vec<u8>) -> Result<()> {
+        merge_rows(&mut InTurn { before: q, alpha: self.td.alpha, update }, q.len(), deltas);
+        let is_sound = wire::records(update).all(|change: Change| change.entry.value.is_finite());
+        if is_sound { Ok(()) } else { Err(diverged(self.td.alpha)) }
+    }
 }
 
 impl<E: Batched> Learner for Table<E> {
@@ -191,7 +180,7 @@ impl<E: Batched> Learner for Table<E> {
         Worker {
             episodes: self.environment.open(&mut rng),
             rng,
-            memory: Memory { changed: Marks::new(q.len()), q, lanes },
+            memory: Memory { changed: Changed::new(q.len()), q, lanes },
         }
     }
 
@@ -205,10 +194,7 @@ impl<E: Batched> Learner for Table<E> {
     }
 
     fn merge(&self, Master(q): &mut Master, deltas: &[&[u8]], update: &mut Vec<u8>) -> Result<Verdict> {
-        merge_rows(&mut WeightedMean { before: q, update }, q.len(), deltas);
-        if !wire::records(update).all(|change: Change| change.entry.value.is_finite()) {
-            return Err(diverged(self.td.alpha));
-        }
+        self.write_update(q, deltas, update)?;
         set_entries(q, update);
         Ok(Verdict::Learning)
     }
@@ -223,7 +209,8 @@ impl<E: Batched> Learner for Table<E> {
     }
 
     fn reattach(&self, worker: &mut Self::Worker, Master(q): &Master) {
-        (worker.memory.q, worker.memory.changed) = (q.clone(), Marks::new(q.len()));
+        worker.memory.q = q.clone();
+        worker.memory.changed = Changed::new(q.len());
     }
 }
 
