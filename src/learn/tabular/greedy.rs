@@ -1,7 +1,7 @@
 //! ε-greedy choice among four moves, with ties broken at random.
 
 use serde::{Deserialize, Serialize};
-use wide::f32x4;
+use wide::{f32x4, f64x2};
 
 use crate::engine::Rng;
 use crate::engine::wire::packed;
@@ -41,6 +41,26 @@ pub(super) fn best_value(q: f32x4) -> f32x4 {
     pairs.fast_max(f32x4::new([c, d, a, b]))
 }
 
+/// The label of the largest of four values, which must have no equal.
+///
+/// A label in the low half of an `f64` whose high half is its value leaves the values' order as it is.
+/// So the maximum brings its label along, sooner than a comparison and a look-up would give it.
+#[inline(always)]
+fn label_of_best(q: f32x4, labels: [u32; 4]) -> u32 {
+    let labels: f32x4 = bytemuck::cast(labels);
+    let (low, high) = if cfg!(target_endian = "little") { (labels, q) } else { (q, labels) };
+    let [first, second]: [f64x2; 2] = bytemuck::cast([low.unpack_lo(high), low.unpack_hi(high)]);
+    let [a, b] = first.fast_max(second).to_array();
+    (if a > b { a } else { b }).to_bits() as u32
+}
+
+/// A move, with its value and its label.
+pub(super) struct Chosen {
+    pub action: usize,
+    pub value: f32,
+    pub label: u32,
+}
+
 #[derive(Clone, Copy)]
 pub(super) struct EpsilonGreedy {
     explore_below: u64,
@@ -59,16 +79,22 @@ impl EpsilonGreedy {
         pick(q, good_enough, noise)
     }
 
-    /// The same choice with its value. A greedy move's value need not wait for the move, which is
-    /// worth a branch where the next step needs it.
+    /// The same choice, with its value and its entry of `labels`. Those of a greedy move without an equal
+    /// need not wait for the move, which is worth a branch where the next step needs them.
     #[inline(always)]
-    pub fn choose_with_value(self, q: f32x4, noise: u32) -> (usize, f32) {
-        if u64::from(noise) < self.explore_below {
-            let action = self.choose(q, noise);
-            return (action, q.as_array()[action]);
-        }
+    pub fn choose_labelled(self, q: f32x4, labels: [u32; 4], noise: u32) -> Chosen {
         let best = best_value(q);
-        (pick(q, best, noise), best.as_array()[0])
+        let best_moves = q.simd_ge(best).to_bitmask();
+        if u64::from(noise) < self.explore_below || !best_moves.is_power_of_two() {
+            std::hint::cold_path();
+            let action = self.choose(q, noise);
+            return Chosen { action, value: q.as_array()[action], label: labels[action] };
+        }
+        Chosen {
+            action: best_moves.trailing_zeros() as usize,
+            value: best.as_array()[0],
+            label: label_of_best(q, labels),
+        }
     }
 }
 

@@ -7,7 +7,7 @@ use rand::Rng as _;
 use serde::{Deserialize, Serialize};
 use wide::f32x4;
 
-use super::greedy::{EpsilonGreedy, ONLY};
+use super::greedy::{Chosen, EpsilonGreedy, ONLY};
 use super::{Rule, Values};
 use crate::engine::{Rng, Work};
 use crate::env::MoveWorld;
@@ -168,16 +168,22 @@ impl SarsaLambda {
         let (decay_a_step, growth_a_step) = (f64::from(td.gamma * td.lambda), 1.0 / (td.gamma * td.lambda));
         let (mut here, mut steps_left, mut done) = (state.state, state.steps_left, Work::default());
         let mut action = state.action.unwrap_or_else(|| policy.choose(table.row(here), values.noise.rng.next_u32()));
+        // Each step waits for the state that the last one led to. Without slip, a move's label is that state,
+        // which can be fetched while the move is being chosen. With slip it is the move itself.
+        let labels =
+            |state: u32| if SLIPS { [0, 1, 2, 3] } else { [0, 1, 2, 3].map(|action| step(state, action, u32::MAX)) };
+        let mut label = labels(here)[action];
         while !done.reaches(quota) {
             let (fresh, rng) = values.noise.fresh(quota.steps - done.steps);
             let mut noises = fresh.iter();
             for &noise in &mut noises {
                 let value = table.visit(here, action & 3, td.traces);
-                (here, steps_left) =
-                    (step(here, action, if SLIPS { scramble(noise) } else { u32::MAX }), steps_left - 1);
+                here = if SLIPS { step(here, label as usize, scramble(noise)) } else { label };
+                steps_left -= 1;
                 let mut next_value = 0.0;
                 if (here as usize) < states {
-                    (action, next_value) = policy.choose_with_value(table.row(here), noise);
+                    Chosen { action, value: next_value, label } =
+                        policy.choose_labelled(table.row(here), labels(here), noise);
                 }
                 table.sum += f64::from(td.gamma * next_value - (1.0 + value)) * (f64::from(td.alpha) * table.decay);
                 (table.decay, table.growth) = (table.decay * decay_a_step, table.growth * growth_a_step);
@@ -186,6 +192,7 @@ impl SarsaLambda {
                     table.catch_up();
                     (here, steps_left) = (world.start(rng), self.step_cap);
                     action = policy.choose(table.row(here), rng.next_u32());
+                    label = labels(here)[action];
                     done.episodes += 1;
                     if done.episodes == quota.episodes {
                         break;
