@@ -23,6 +23,15 @@ fn a_short_run_balances_far_better_than_llf_on_any_number_of_resources() {
 }
 
 #[test]
+fn it_stops_by_itself_and_sixty_four_workers_end_as_well_as_one() {
+    let sandbox = Sandbox::new();
+    let [one, many] = [1, 64].map(|workers| sandbox.json(&format!("train jobs --workers {workers} --eval-episodes 4")));
+    assert_eq!(one["stopped"], "converged");
+    assert!(one["steps"].as_u64() < Some(10_000_000), "{one}");
+    assert!(metric(&many, "load_std") < 1.03 * metric(&one, "load_std"), "{many} against {one}");
+}
+
+#[test]
 fn it_learns_from_a_log_whose_jobs_all_came_at_once() {
     let sandbox = Sandbox::new();
     let rows: String = (0..600).map(|job| format!("0,{},{}\n", 100 + job * 37 % 900, 1 + job % 4)).collect();

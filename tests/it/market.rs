@@ -163,7 +163,7 @@ fn reputation_at_least_halves_the_violations_of_overpromising_agents() {
 #[test]
 fn learned_prices_beat_the_best_fixed_price_under_demand_that_they_were_not_trained_on() {
     let sandbox = Sandbox::new();
-    sandbox.json("train market --workers 2 --steps 50000 --eval-every 1000 --eval-episodes 1 --out run");
+    sandbox.json("train market --workers 16 --steps 50000 --eval-every 1000 --eval-episodes 1 --out run");
     let compared = policies(&sandbox, "--policies run,best-fixed-price --eval-episodes 10");
     assert!(metric(&compared[0], "seller_earned") > 1.1 * metric(&compared[1], "seller_earned"), "{compared:?}");
 }

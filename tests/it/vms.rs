@@ -143,6 +143,19 @@ fn the_default_learner_beats_first_fit_on_a_larger_cluster_too_and_can_save_ener
 }
 
 #[test]
+fn evolution_shares_a_generation_among_its_workers_who_send_only_seeds_and_scores() {
+    let sandbox = Sandbox::new();
+    let trained = sandbox.json("train vms --workers 16 --rounds 4 --out run");
+    let count = |key: &str| trained[key].as_u64().unwrap();
+    assert_eq!((count("steps"), count("span_steps")), (4 << 19, 4 << 15));
+    // Eight bytes for a pair of episodes, and a count from each worker in each round.
+    assert!(count("bytes_up") <= 4 * count("episodes") + 8 * 16 * 4, "{trained}");
+    let comparison = sandbox.json("compare vms --policies first-fit,run");
+    let [rival, learned] = [0, 1].map(|policy| metric(&comparison["policies"][policy], "placed"));
+    assert!(rival < learned, "{comparison}");
+}
+
+#[test]
 fn a_flat_policy_fits_its_own_cluster_only() {
     let sandbox = Sandbox::new();
     let trained = sandbox

@@ -1,6 +1,6 @@
 use rand::RngExt;
 
-use super::{Parallel, Rollout, Sarsa, paper, scorer};
+use super::{Accelerated, Parallel, Rollout, Sarsa, paper, scorer};
 use crate::engine::{Rng, Work, stream};
 use crate::env::jobs::{Choice, Event, Report, Resource, Scenario, Scheduler, Scheduling, Span, View};
 use crate::learn::net::Net;
@@ -155,6 +155,44 @@ fn the_master_averages_the_deltas_of_the_workers_that_learned() {
     let (first, second) = (after([500, 0]), after([0, 300]));
     assert_ne!(first, second);
     assert_close(&after([500, 300]), &Vec::from_iter(first.iter().zip(second).map(|(a, b)| a.midpoint(b))));
+}
+
+/// Every step moves the first weight a thousandth of the way to 1.
+struct Creeping;
+
+impl Rollout for Creeping {
+    type State = ();
+
+    fn untrained(&self, rng: &mut Rng) -> Sarsa {
+        let mut net = Net::new(1, 1, 1, rng);
+        net.weights_mut().fill(0.0);
+        Sarsa::new(net, 1)
+    }
+
+    fn begin(&self, _rng: &mut Rng) {}
+
+    fn play(&self, _state: &mut (), sarsa: &mut Sarsa, _td: &Td, _rng: &mut Rng, steps: u64) -> Work {
+        let weight = &mut sarsa.net.weights_mut()[0];
+        (0..steps).for_each(|_| *weight += 0.001 * (1.0 - *weight));
+        Work { steps, episodes: 0 }
+    }
+}
+
+#[test]
+fn with_momentum_sixteen_workers_go_as_far_as_one_with_all_their_steps() {
+    let reached = |workers: usize, momentum: f32, steps_a_round: u64| {
+        let parallel = Parallel::new(Creeping, paper::DEFAULTS, 0);
+        let mut bench = Bench::new(Accelerated { parallel, momentum, least_steps: 1 }, workers, 0);
+        (0..128).for_each(|_| _ = bench.round(&vec![Work::steps(steps_a_round); workers]));
+        flat(&Net::from_weights(&bench.weights()).unwrap())[0]
+    };
+    // The mean of 1 − exp(−2.048 t), with t from 0 to 1 weighted by 4 t³.
+    let alone = reached(1, 0.0, 16);
+    assert!((alone - 0.793).abs() < 0.01, "{alone}");
+    assert!((reached(16, 15.0 / 16.0, 1) - alone).abs() < 0.03);
+    assert!(reached(16, 0.0, 1) < 0.11);
+    // Where one worker goes the whole way in a round, the sum of sixteen would diverge.
+    assert!((reached(16, 15.0 / 16.0, 5000) - 1.0).abs() < 0.001);
 }
 
 #[test]

@@ -64,6 +64,8 @@ const MOST_REPLAYS: u64 = 2000;
 const LEAST_ROUNDS: u64 = 256;
 /// unless a worker would then hardly see a report in a round.
 const LEAST_INTERVAL: u64 = 32;
+/// Momentum takes 1 / (1 − momentum) rounds to turn. The first swings have died down after so many turns.
+const SETTLING_TURNS: f32 = 8.0;
 
 /// The defaults of `sarsa`. Those for logs were chosen within the first 70% of three public logs.
 struct Tuning {
@@ -261,6 +263,8 @@ impl JobsProblem {
             least_steps /= dilution;
         }
         let interval = tuning.round_steps.min(budget / LEAST_ROUNDS).div_ceil(workers as u64).max(LEAST_INTERVAL);
+        let settling_rounds = (SETTLING_TURNS / (1.0 - momentum)).round() as u64;
+        let least_steps = least_steps.max(settling_rounds * interval * workers as u64);
         let parallel = Parallel::new(training, td, seed).annealed_over(anneal_steps);
         let learner = Accelerated { parallel, momentum, least_steps };
         Ok(Recipe {
