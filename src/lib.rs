@@ -7,7 +7,9 @@ mod error;
 pub mod input;
 pub mod learn;
 pub mod live;
+mod memory;
 pub mod report;
 pub mod run;
+mod trust;
 
 pub use error::{Error, Result};

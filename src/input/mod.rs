@@ -1,53 +1,28 @@
 //! The shared front end of every file reader.
 
+mod dates;
+mod size;
 mod table;
 mod tally;
+mod text;
 pub(crate) mod time;
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use encoding_rs_io::DecodeReaderBytesBuilder;
-use flate2::read::MultiGzDecoder;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{Error, Result};
-pub(crate) use table::{Row, Table};
+pub(crate) use dates::Dates;
+pub(crate) use size::gibibytes;
+pub(crate) use table::{LONGEST_HEADER, Row, Table};
 pub(crate) use tally::Tally;
+pub(crate) use text::check_room;
+pub use text::read_text;
 
-const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
-
-/// A file's text. Gzip is unpacked, and a byte order mark tells UTF-16 from UTF-8.
-pub fn read_text(path: &Path, limit_mib: u64) -> Result<String> {
-    let too_large = || Error::in_file(path, format!("larger than the limit of {limit_mib} MiB"));
-    if path.metadata().is_ok_and(|file| file.len() > limit_mib << 20) {
-        return Err(too_large());
-    }
-    let read = |source: &mut dyn Read| {
-        let (mut bytes, limit) = (Vec::new(), limit_mib << 20);
-        match source.take(limit + 1).read_to_end(&mut bytes) {
-            Ok(length) if length as u64 <= limit => Ok(bytes),
-            Ok(_) => Err(too_large()),
-            Err(cause) if cause.kind() == std::io::ErrorKind::UnexpectedEof => {
-                let line = bytes.iter().filter(|&&byte| byte == b'\n').count() + 1;
-                Err(Error::at_line(path, line, "the compressed file is cut off here"))
-            }
-            Err(cause) => Err(Error::in_file(path, cause)),
-        }
-    };
-    let mut bytes = read(&mut File::open(path).map_err(|cause| Error::in_file(path, cause))?)?;
-    if bytes.starts_with(&GZIP_MAGIC) {
-        bytes = read(&mut MultiGzDecoder::new(&bytes[..]))?;
-    }
-    let mut text = String::with_capacity(bytes.len());
-    let mut decoder =
-        DecodeReaderBytesBuilder::new().encoding(Some(encoding_rs::UTF_8)).bom_override(true).build(&bytes[..]);
-    decoder.read_to_string(&mut text).map_err(|cause| Error::in_file(path, cause))?;
-    Ok(text)
-}
+/// The most memory that the TOML parser takes for a byte of text.
+const TOML_GROWTH: usize = 128;
 
 /// The line, from 1, of the byte at `offset`.
 pub(crate) fn line_at(text: &str, offset: usize) -> usize {
@@ -55,6 +30,7 @@ pub(crate) fn line_at(text: &str, offset: usize) -> usize {
 }
 
 pub(crate) fn parse_toml<T: serde::de::DeserializeOwned>(text: &str, path: &Path) -> Result<T> {
+    check_room(path, TOML_GROWTH * text.len())?;
     toml::from_str(text).map_err(|cause| {
         Error::at_line(path, line_at(text, cause.span().map_or(0, |span| span.start)), cause.message())
     })

@@ -1,14 +1,21 @@
 //! Tables with a header row, which is found by its column names and gives the separator.
 
 use std::borrow::Cow;
+use std::cell::Cell;
+use std::io::Read;
 use std::path::Path;
 
 use super::numbered_lines;
+use super::text::LINE_LIMIT_MIB;
 use crate::{Error, Result};
 
 const SEPARATORS: [u8; 4] = [b',', b';', b'\t', b'|'];
 /// A header is looked for in this many lines, which leaves room for a title and comments.
 const HEADER_WITHIN: usize = 100;
+/// A longer line is no header.
+pub(crate) const LONGEST_HEADER: usize = 1 << 18;
+/// How a spreadsheet labels a row that sums up the others.
+const TOTALS: [&str; 8] = ["total", "totals", "subtotal", "grandtotal", "sum", "average", "avg", "mean"];
 
 pub(crate) struct Table<'a> {
     path: &'a Path,
@@ -27,25 +34,44 @@ pub(crate) struct Row<'a> {
     pub line: usize,
 }
 
-fn reader(text: &str, separator: u8) -> csv::Reader<&[u8]> {
+/// Text that gives out only so many bytes, until `left` is topped up. Quotes let one row run over any number of lines.
+struct Rationed<'a> {
+    text: &'a [u8],
+    left: &'a Cell<usize>,
+}
+
+impl Read for Rationed<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
+        let length = self.text.read(buffer)?;
+        let too_long = || format!("a row after this line is longer than the limit of {LINE_LIMIT_MIB} MiB");
+        self.left.set(self.left.get().checked_sub(length).ok_or_else(|| std::io::Error::other(too_long()))?);
+        Ok(length)
+    }
+}
+
+/// In lower case, letters and digits only.
+fn plain(name: &str) -> String {
+    name.chars().filter(char::is_ascii_alphanumeric).collect::<String>().to_lowercase()
+}
+
+fn reader<R: Read>(text: R, separator: u8) -> csv::Reader<R> {
     // Slurm separates with bars, and never quotes.
     csv::ReaderBuilder::new()
         .has_headers(false)
         .flexible(true)
         .delimiter(separator)
         .quoting(separator != b'|')
-        .from_reader(text.as_bytes())
+        .from_reader(text)
 }
 
 impl<'a> Table<'a> {
     /// Finds the line and separator that give the most of the `known` column names, if any gives one.
     pub fn find(text: &'a str, path: &'a Path, known: &[&str]) -> Option<Self> {
-        let candidates = numbered_lines(text).take(HEADER_WITHIN).flat_map(|(header_line, line)| {
+        let lines = numbered_lines(text).take(HEADER_WITHIN).filter(|(_, line)| line.len() <= LONGEST_HEADER);
+        let candidates = lines.flat_map(|(header_line, line)| {
             let text = &text[line.as_ptr().addr() - text.as_ptr().addr()..];
             SEPARATORS.into_iter().filter_map(move |separator| {
-                let header = reader(line, separator).into_records().next()?.ok()?;
-                let plain =
-                    |name: &str| name.chars().filter(char::is_ascii_alphanumeric).collect::<String>().to_lowercase();
+                let header = reader(line.as_bytes(), separator).into_records().next()?.ok()?;
                 Some(Self {
                     path,
                     header_line,
@@ -91,6 +117,11 @@ impl<'a> Table<'a> {
         names.iter().find_map(|name| self.names.iter().position(|column| column == name))
     }
 
+    /// The columns' names, in lower case and with letters and digits only.
+    pub fn names(&self) -> &[String] {
+        &self.names
+    }
+
     /// Whether it may be `sacct`'s, where free text can hold separators and line ends.
     pub fn is_unquoted(&self) -> bool {
         self.separator == b'|'
@@ -101,20 +132,24 @@ impl<'a> Table<'a> {
         Error::at_line(self.path, self.header_line, cause)
     }
 
-    /// The same as [`for_each_row`](Self::for_each_row), but a row with other fields than the header is an error.
+    /// The same as [`for_each_row`](Self::for_each_row), but a row with other fields than the header is an error,
+    /// unless it is a total.
     pub fn for_each_fitting_row(&self, mut visit: impl FnMut(&Row) -> Result<()>) -> Result<()> {
-        self.for_each_row(|row| row.misfit().map_or_else(|| visit(row), |misfit| Err(row.fault(misfit))))
+        self.for_each_row(|row| {
+            row.misfit().filter(|_| !row.is_total()).map_or_else(|| visit(row), |misfit| Err(row.fault(misfit)))
+        })
     }
 
     /// Visits every row that is not empty, a comment or a repeat of the header.
     pub fn for_each_row(&self, mut visit: impl FnMut(&Row) -> Result<()>) -> Result<()> {
-        let mut reader = reader(self.text, self.separator);
+        let left = Cell::new(LINE_LIMIT_MIB << 20);
+        let mut reader = reader(Rationed { text: self.text.as_bytes(), left: &left }, self.separator);
         let (mut header, mut record) = (csv::StringRecord::new(), csv::StringRecord::new());
-        let unreadable = |cause| Error::in_file(self.path, cause);
-        reader.read_record(&mut header).map_err(unreadable)?;
+        reader.read_record(&mut header).map_err(|cause| self.fault(cause))?;
         let (mut line, mut counted) = (self.header_line, 0);
         let (bytes, ending) = (self.text.as_bytes(), super::line_ending(self.text) as u8);
-        while reader.read_record(&mut record).map_err(unreadable)? {
+        while reader.read_record(&mut record).map_err(|cause| Error::at_line(self.path, line, cause))? {
+            left.set(LINE_LIMIT_MIB << 20);
             // The reader's own position lies before any empty lines that it skipped.
             let start = record.position().map_or(0, |position| position.byte() as usize);
             let start = start + bytes[start..].iter().take_while(|byte| b"\r\n".contains(byte)).count();
@@ -126,7 +161,8 @@ impl<'a> Table<'a> {
                 continue;
             }
             let row = Row { table: self, record: &record, line };
-            if record.len() < self.names.len() && self.text[reader.position().byte() as usize..].trim().is_empty() {
+            let lacks_line_end = reader.position().byte() as usize == bytes.len() && !self.text.ends_with(['\n', '\r']);
+            if record.len() < self.names.len() && lacks_line_end && !row.is_total() {
                 return Err(row.fault(format!(
                     "the file is cut off: this row has {} of {} fields",
                     record.len(),
@@ -146,6 +182,16 @@ impl Row<'_> {
         let fits = found >= wanted
             && self.record.iter().skip(wanted).all(|extra| extra.trim().is_empty() && !self.table.is_unquoted());
         (!fits).then(|| format!("this row has {found} fields, and the header has {wanted}"))
+    }
+
+    /// Whether a spreadsheet has summed up the other rows here: its first text is a label such as `Total`.
+    pub fn is_total(&self) -> bool {
+        let has_letter = |field: &&str| field.trim_start().starts_with(char::is_alphabetic);
+        let label = self.record.iter().find(|field| !field.trim().is_empty()).filter(has_letter);
+        label.is_some_and(|label| {
+            let is_phrase = label.trim().split_once(' ').is_some_and(|(first, _)| plain(first) == "total");
+            is_phrase || TOTALS.contains(&plain(label).as_str())
+        })
     }
 
     /// A field without the space around it.
@@ -174,8 +220,11 @@ impl Row<'_> {
 
     /// Reads a field that must have a value.
     pub fn required<T>(&self, column: usize, what: &str, parse: impl FnOnce(&str) -> Option<T>) -> Result<T> {
-        self.value(Some(column), what, parse)?
-            .ok_or_else(|| self.fault(format!("column `{}` needs {what}", self.table.names[column])))
+        self.value(Some(column), what, parse)?.ok_or_else(|| self.lacks(column, what))
+    }
+
+    pub fn lacks(&self, column: usize, what: &str) -> Error {
+        self.fault(format!("column `{}` needs {what}", self.table.names[column]))
     }
 
     pub fn fault(&self, cause: impl std::fmt::Display) -> Error {

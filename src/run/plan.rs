@@ -8,8 +8,8 @@ use super::keys::{
 };
 use super::problem::{Problem, Recipe, Sample};
 use super::{Config, keys::Key};
-use crate::Result;
 use crate::engine::{Cluster, Team, Work};
+use crate::{Result, memory};
 
 const COUNT: std::ops::RangeInclusive<u64> = 1..=i64::MAX as u64;
 
@@ -72,17 +72,14 @@ impl Plan {
         self.eval_every.map_or(has_few_bits(round, 3), |every| round.is_multiple_of(every))
     }
 
-    /// Refuses a run whose workers would not fit on this host.
+    /// Refuses a run whose workers would not fit on this host, or in the share of it that a job or container has.
     pub fn check_memory(config: &Config, recipe: &Recipe, cluster: &Cluster) -> Result<()> {
-        let mut system = sysinfo::System::new();
-        system.refresh_memory();
-        let needed = (recipe.bytes_per_worker
-            * (recipe.workers * cluster.ranks_on_this_host()).div_ceil(cluster.ranks())) as u64;
-        if needed > system.total_memory() {
-            let (needed, present) = (needed >> 30, system.total_memory() >> 30);
-            return Err(
-                config.fault(&WORKERS, format!("this host's workers need {needed} GiB, and it has {present} GiB"))
-            );
+        let on_host = (recipe.workers * cluster.ranks_on_this_host()).div_ceil(cluster.ranks());
+        let needed = (recipe.bytes_per_worker as u64).saturating_mul(on_host as u64);
+        let present = memory::of_host();
+        if needed > present {
+            let (needed, present) = (memory::shown(needed), memory::shown(present));
+            return Err(config.fault(&WORKERS, format!("this host's workers need {needed}, and may have {present}")));
         }
         Ok(())
     }

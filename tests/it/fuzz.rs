@@ -140,7 +140,30 @@ fn input_past_a_limit_is_refused_within_a_cap_on_memory_and_time() {
     sandbox.write("many.toml", "provider = [{ speed = 1, price = 1, count = 9223372036854775807 }]");
     sandbox.write("wide.map", "type octile\nheight 99999999999\nwidth 99999999999\nmap\n..\n");
     std::fs::File::create(sandbox.path("huge")).unwrap().set_len(1 << 40).unwrap();
+    // Gzip members may follow each other, so a gigabyte is quickly made.
+    let bomb = |name: &str, head: &str, unit: &str, mebibytes: usize| {
+        let packed = |text: &str| {
+            let mut packer = flate2::write::GzEncoder::new(Vec::new(), Default::default());
+            std::io::Write::write_all(&mut packer, text.as_bytes()).unwrap();
+            packer.finish().unwrap()
+        };
+        sandbox.write(name, [packed(head), packed(&unit.repeat((1 << 20) / unit.len())).repeat(mebibytes)].concat());
+    };
+    bomb("commas", "", ",", 1000);
+    bomb("header", "cpu,mem", ",", 15);
+    bomb("rows", "cpu,mem\n", "1,1\n", 1000);
+    bomb("quoted", "cpu,mem\n", &format!("\"\n\"{}", ",".repeat(1021)), 200);
+    bomb("tasks.json", "{\"workflow\": {\"tasks\": [", "{},", 60);
+    bomb("list.toml", "host = [", "1,", 15);
     let cases = [
+        ("train vms --trace commas", "commas:1: longer than the limit"),
+        ("train vms --trace header", "no header"),
+        ("train vms --trace rows", "too large for the limit of 1.0 GiB of memory"),
+        ("train jobs --trace rows", "too large for the limit"),
+        ("dispatch rows", "too large for the limit"),
+        ("train vms --trace quoted", "longer than the limit"),
+        ("train market --workflow tasks.json", "too large for the limit"),
+        ("train vms --cluster list.toml", "too large for the limit"),
         ("train market --workflow deep.json", "recursion limit"),
         ("train market --workflow deep.toml", "recurs"),
         ("train maze --config deep.toml", "recurs"),

@@ -23,6 +23,15 @@ fn each_format_means_what_it_shows() {
 }
 
 #[test]
+fn a_gap_in_the_top_wall_loses_no_row() {
+    let rows = "|           |\n+---+---+   +\n|           |\n+   +---+---+\n|         G |\n+---+---+---+\n";
+    let closed = parse(&format!("+---+---+---+\n{rows}")).unwrap();
+    for top in ["+   +---+---+", "+---+---+   +", "+   +   +   +"] {
+        assert_eq!(parse(&format!("Good Dogs\n{top}\n{rows}")).unwrap(), closed, "{top}");
+    }
+}
+
+#[test]
 fn maps_as_people_save_them_read_alike() {
     let sandbox = Sandbox::new();
     for clean in [PLAIN, MOVING_AI, MICROMOUSE] {
@@ -60,9 +69,13 @@ fn faults_are_named_with_their_line() {
         ("type octile\nheight 1\nwidth 2\nmap\n..\n..", "m:6: more rows"),
         ("type octile\nheight 3\nwid", "m:2: the header is cut off"),
         ("height 999999999\nwidth 2\nmap\n..", "m:1: the height must be from 1 to the limit of 8192"),
-        (&MICROMOUSE[..42], "m:3: the maze is cut off"),
+        (&MICROMOUSE[..42], "m:3: the bottom wall has a gap"),
         (&MICROMOUSE[..56], "m:4: the maze is cut off"),
         (&MICROMOUSE[..50], "m:4: this line has"),
+        ("+---+---+\n| G     |\n+---+   +", "m:3: the bottom wall has a gap at character 6"),
+        ("+---+-_-+\n|       |\n+---+---+\n| G     |\n+---+---+", "m:1: cannot read"),
+        ("+---+---+\n| G\n+---+---+", "m:2: this line has 3 characters, not 9: the wall on the right"),
+        ("XX.XX\n#..G#\n#####", "m:1: 'X' is not"),
         ("", "m: not a Moving AI map"),
     ];
     crate::support::assert_refused(parse, &cases);

@@ -104,6 +104,44 @@ fn all_forms_of_a_trace_read_alike_and_oddities_are_counted() {
 }
 
 #[test]
+fn no_time_in_a_trace_is_ignored_in_silence() {
+    let clean = trace("vmid,cpu,mem,at,lt\n0,4,8,0,50\n1,2,8,60,\n").unwrap();
+    let forms = [
+        "vmId,priority,cores,memory,starttime,endtime\n0,0,4,8,0,50\n1,0,2,8,60,NULL\n",
+        "vmid,cpu,mem,arrival,lifetime,type\n0,4,8,0,50,0\n1,2,8GB,60,,1\n",
+        "vmid,cpu,mem,at,lt\n0,4,8,1970-01-01 00:00:00,50\n1,2,8,1970-01-01 00:01:00,\n",
+        "vmid,cpu,mem,time,type,duration\n0,4,8,0,0,9\n0,4,8,50,1,9\n1,2,8,60,0,9\n",
+        "vmid,cpu,mem,at,lt\n0,4,8,0,50\n1,2,8,60,\nTotal,6,16\n",
+    ];
+    forms.iter().for_each(|text| assert_eq!(trace(text).unwrap().vms, clean.vms, "{text}"));
+    assert!(trace("cpu,mem,born,died\n4,8,0,50\n").unwrap().notes[0].contains("not used: born, died"));
+    let faults = [
+        ("cpu,mem,start,end\n4,8,50,0\n", "vms:2: this VM ends before it starts"),
+        ("cpu,mem,at,lt\n4,8,01/02/2024,5\n", "vms:2: \"01/02/2024\" may have the day or the month first"),
+    ];
+    crate::support::assert_refused(trace, &faults);
+}
+
+#[test]
+fn a_row_of_totals_is_no_host() {
+    let parse = |last: &str| Host::parse_all(&format!("name,cpu1,ram1\na,16,32\nb,8,8\n{last}"), "c".as_ref());
+    assert!(["Total,24,40", "SUM:,24,40", "Total (2 hosts),24,40"].iter().all(|last| parse(last) == parse("")));
+    assert!(parse(",24,40").unwrap_err().to_string().starts_with("c:4: this row is the sum"));
+    assert_eq!(parse("totality,24,40").unwrap().len(), 3);
+}
+
+#[test]
+fn ids_that_differ_only_in_their_last_digits_are_different_vms() {
+    let requests = "{\"id\": 100000000000000000001, \"cpu\": 1, \"mem\": 1}\n\
+        {\"id\": 100000000000000000002, \"cpu\": 1, \"mem\": 1}\n{\"id\": \"\\u0061\", \"cpu\": 1, \"mem\": 1}\n\
+        {\"release\": \"a\"}\n{\"release\": 100000000000000000002}\n{\"release\": 100000000000000000003}\n";
+    let (subject, mut answers) = (dividend::live::Subject::Named("vms", "first-fit"), Vec::new());
+    dividend::live::decide(subject, None, &[], (requests.as_bytes(), &mut answers), |_| ()).unwrap();
+    let are_errors = Vec::from_iter(str::from_utf8(&answers).unwrap().lines().map(|line| line.contains("error")));
+    assert_eq!(are_errors, [false, false, false, false, false, true]);
+}
+
+#[test]
 fn a_cluster_reads_from_toml_or_a_table() {
     let parse = |text: &str| Host::parse_all(text, "c".as_ref());
     let table = parse("CPU1,RAM1,CPU2,RAM2\n16,32,32,64\n16,32,32,64\n8,8,0,0\n").unwrap();

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::input::{lines, numbered_lines};
+use crate::input::{LONGEST_HEADER, check_room, lines, numbered_lines};
 use crate::{Error, Result};
 
 /// The dashes are looked for in this many lines.
@@ -12,8 +12,10 @@ const DASHES_WITHIN: usize = 100;
 pub(super) fn with_bars(text: &str, path: &Path) -> Result<Option<String>> {
     let is_dashes = |line: &str| line.contains("- -") && line.chars().all(|letter| letter == '-' || letter == ' ');
     let pairs = numbered_lines(text).zip(numbered_lines(text).skip(1)).take(DASHES_WITHIN);
-    let mut pairs = pairs.filter(|((_, above), (_, line))| is_dashes(line) && above.contains("Submit"));
+    let mut pairs = pairs
+        .filter(|((_, above), (_, line))| line.len() <= LONGEST_HEADER && is_dashes(line) && above.contains("Submit"));
     let Some(((header_line, header), (_, dashes))) = pairs.next() else { return Ok(None) };
+    check_room(path, 3 * text.len() + 2 * dashes.split(' ').count() * lines(text).count())?;
     let cells = |line: &str| -> Vec<String> {
         // Slurm pads by bytes.
         let mut rest = line.as_bytes();

@@ -5,8 +5,8 @@ use std::path::Path;
 
 use super::aligned::with_bars;
 use super::log::{Entry, Log};
-use crate::input::time::{moment, number, seconds};
-use crate::input::{Row, Table, numbered_lines};
+use crate::input::time::{number, seconds};
+use crate::input::{Dates, Row, Table, gibibytes, line_at, numbered_lines};
 use crate::{Error, Result};
 
 const SWF_FIELDS: usize = 18;
@@ -17,21 +17,31 @@ const RUN_TIME: &[&str] = &["runtime", "runtimes", "runtimeseconds", "elapsedraw
 const CPU: &[&str] = &["cpus", "cpu", "ncpus", "alloccpus", "reqcpus", "processors", "procs", "nprocs", "cores"];
 const MEM: &[&str] = &["mem", "memory", "memgb", "memgib", "memorygb"];
 const LIMIT: &[&str] = &["timelimit", "limit"];
+/// The states of jobs that had not finished, as Slurm, PBS, LSF and `dispatch` write them.
+const UNFINISHED: &[&str] = &["running", "pending", "suspended", "stopped", "queued", "run", "pend", "r", "q", "pd"];
 const JOB_ID: &[&str] = &["jobid", "jobidraw"];
 
 impl Log {
     /// Parses a log in any of the three formats. `path` only names the file in errors.
     pub fn parse(text: &str, path: &Path) -> Result<Self> {
+        if text.trim_start().starts_with('{') || text.trim_start().starts_with("meta:") {
+            let cause = "sacct's JSON and YAML are not read: export with `sacct --allocations --duplicates --parsable2 \
+                         --format JobID,Submit,Elapsed,NCPUS,AllocTRES,Timelimit,State`";
+            return Err(Error::at_line(path, line_at(text, text.len() - text.trim_start().len()), cause));
+        }
         let barred = with_bars(text, path)?;
         let text = barred.as_deref().unwrap_or(text);
         let mut rows = numbered_lines(text).filter(|(_, line)| !is_swf_comment(line));
         let table = Table::find(text, path, &[SUBMIT, RUN_TIME, CPU, JOB_ID].concat());
+        // A record with a typing error is still mostly numbers, and must not pass for a title.
         let is_numbers = |&(_, line): &(usize, &str)| {
-            swf_fields(line).count() >= 5 && swf_fields(line).all(|field| number(field).is_some())
+            let fields = || swf_fields(line).take(SWF_FIELDS);
+            let numbers = fields().filter_map(number).count();
+            numbers >= 5 && numbers == fields().count() || 3 * numbers >= 2 * SWF_FIELDS
         };
         // An SWF file's comments may name its columns.
         let is_header = |table: &Table, record: Option<(usize, &str)>| {
-            let is_swf = record.is_some_and(|(_, record)| record.split_whitespace().count() == SWF_FIELDS);
+            let is_swf = record.is_some_and(|(_, record)| record.split_whitespace().count() >= SWF_FIELDS);
             let is_comment = || {
                 numbered_lines(text)
                     .take(table.header_line)
@@ -68,6 +78,12 @@ fn read_swf(text: &str, first_line: usize, path: &Path) -> Result<Log> {
     let (mut log, mut listed_whole, mut in_parts) = (Log::default(), Vec::new(), BTreeMap::<_, Vec<_>>::new());
     let mut records =
         numbered_lines(text).filter(|&(line, record)| line >= first_line && !is_swf_comment(record)).peekable();
+    // Some archives add fields of their own to every record. In only some, or among commas, they are a mistake.
+    let has_additions = |record: &str| {
+        record.split_whitespace().take(SWF_FIELDS).filter_map(number).count() == SWF_FIELDS
+            && record.split_whitespace().count() > SWF_FIELDS
+    };
+    let is_extended = records.clone().take(2).all(|(_, record)| has_additions(record));
     while let Some((line, record)) = records.next() {
         let (mut fields, mut count) = ([0.0; SWF_FIELDS], 0);
         for field in swf_fields(record) {
@@ -81,7 +97,7 @@ fn read_swf(text: &str, first_line: usize, path: &Path) -> Result<Log> {
         if count == 0 {
             continue;
         }
-        if count != SWF_FIELDS {
+        if count != SWF_FIELDS && !(is_extended && has_additions(record)) {
             let cut = if count < SWF_FIELDS && records.peek().is_none() { "the file is cut off: " } else { "" };
             return Err(Error::at_line(
                 path,
@@ -129,7 +145,11 @@ struct Columns {
     limit_minutes: Option<usize>,
     state: Option<usize>,
     job_id: Option<usize>,
+    /// Whether it may be Slurm's, and whether it surely is.
     is_slurm: bool,
+    is_sacct: bool,
+    /// Whether the first column holds names, which may be any word.
+    begins_with_name: bool,
 }
 
 impl Columns {
@@ -152,6 +172,8 @@ impl Columns {
             state: table.column(&["state", "outcome"]),
             job_id: table.column(JOB_ID),
             is_slurm: table.is_unquoted() || table.column(&["state", "reqmem"]).is_some(),
+            is_sacct: table.is_unquoted() && table.column(&["elapsed", "elapsedraw", "ncpus", "alloccpus"]).is_some(),
+            begins_with_name: table.column(&["jobname", "name", "command"]) == Some(0),
         };
         let required = [
             (columns.submit.is_some(), "the submit time: add `Submit`"),
@@ -167,18 +189,27 @@ impl Columns {
             .map_or(Ok(columns), |(_, what)| Err(table.fault(format!("no column for {what}"))))
     }
 
-    /// Why a row is not a finished job, if it is not.
-    fn reason_to_skip(&self, row: &Row) -> Option<&'static str> {
-        // A step is `123.batch` or `123.0`. Other logs may well have dots in their ids.
-        let is_step = |id: &str| id.starts_with(|first: char| first.is_ascii_digit()) && id.contains('.');
-        let is_unfinished = |state: &str| {
-            ["RUNNING", "PENDING", "SUSPENDED", "STOPPED"].iter().any(|other| state.eq_ignore_ascii_case(other))
-        };
-        if self.is_slurm && self.job_id.is_some_and(|column| is_step(row.text(column))) {
-            Some("that are job steps")
-        } else {
-            self.state.is_some_and(|column| is_unfinished(row.text(column))).then_some("that had not finished")
+    /// Why a row is not a finished job, if it is not. `last_id` is that of the last row that was no step.
+    fn reason_to_skip(&self, row: &Row, last_id: &mut String) -> Option<&'static str> {
+        let id = self.job_id.map_or("", |column| row.text(column));
+        if self.is_slurm && self.is_step(id, last_id) {
+            return Some("that are job steps");
         }
+        id.clone_into(last_id);
+        let is_unfinished = |state: &str| UNFINISHED.iter().any(|other| state.eq_ignore_ascii_case(other));
+        self.state.is_some_and(|column| is_unfinished(row.text(column))).then_some("that had not finished")
+    }
+
+    /// A step is `123.batch` or `123.0`. But PBS names a job `123.server`, and HTCondor `123.0`.
+    fn is_step(&self, id: &str, last_id: &str) -> bool {
+        let Some((job, step)) = id.split_once('.').filter(|_| id.starts_with(|first: char| first.is_ascii_digit()))
+        else {
+            return false;
+        };
+        let is_numbered = step.bytes().all(|byte| byte.is_ascii_digit() || byte == b'+');
+        let is_named =
+            ["batch", "extern", "interactive"].contains(&step.to_lowercase().as_str()) || step.ends_with('+');
+        job == last_id || is_named || is_numbered && self.is_sacct
     }
 
     fn memory(&self, row: &Row, cpu: Option<f64>) -> Result<Option<f64>> {
@@ -209,57 +240,27 @@ fn count(text: &str) -> Option<f64> {
     number(text).or_else(|| Some(1024.0 * number(text.strip_suffix('K')?)?))
 }
 
-/// A size such as `512M` or `2 GiB`, in `unit` if it has none.
-fn gibibytes(text: &str, unit: char) -> Option<f64> {
-    let text = text.to_ascii_uppercase();
-    let (amount, unit) = match text.trim_end_matches(['B', 'I']).char_indices().last()? {
-        (at, letter) if letter.is_ascii_alphabetic() => (&text[..at], letter),
-        _ => (&text[..], unit),
-    };
-    Some(number(amount.trim())? * 1024f64.powi("KMGTP".find(unit)? as i32 - 2))
-}
-
-/// Reads the table with the day first in dates, and again with the month first if that would differ.
 fn read_table(table: &Table, path: &Path) -> Result<Log> {
     let columns = Columns::of(table)?;
-    let mut ambiguous = None;
-    let day_first = read_rows(table, &columns, 0, &mut ambiguous, path);
-    let Some(ambiguity) = ambiguous.take() else { return day_first };
-    match (day_first, read_rows(table, &columns, 1, &mut ambiguous, path)) {
-        (Ok(_), Ok(_)) => Err(ambiguity),
-        (day_first, month_first) => day_first.or(month_first),
-    }
+    Dates::either_way(|dates| read_rows(table, &columns, dates, path))
 }
 
-fn read_rows(
-    table: &Table,
-    columns: &Columns,
-    reading: usize,
-    ambiguous: &mut Option<Error>,
-    path: &Path,
-) -> Result<Log> {
+fn read_rows(table: &Table, columns: &Columns, dates: &mut Dates, path: &Path) -> Result<Log> {
+    let mut last_id = String::new();
+    let has_submit_time = |row: &Row| columns.submit.is_some_and(|column| !row.text(column).is_empty());
     let mut log = Log::default();
     table.for_each_row(|row| {
         let reason = match row.misfit() {
+            _ if row.is_total() && !(columns.begins_with_name && has_submit_time(row)) => Some("of totals"),
             Some(misfit) if !table.is_unquoted() => return Err(row.fault(misfit)),
             Some(_) => Some("with a `|` or a line end inside a field"),
-            None => columns.reason_to_skip(row),
+            None => columns.reason_to_skip(row, &mut last_id),
         };
         if let Some(reason) = reason {
             log.skip(row.line, reason);
             return Ok(());
         }
-        let mut time = |column| {
-            row.value(column, "a time, such as 90.5 or 2024-02-01T14:00:00", |text| {
-                let readings = moment(text)?;
-                if readings[0] != readings[1] {
-                    ambiguous.get_or_insert_with(|| {
-                        row.fault(format!("{text:?} may have the day or the month first: write dates as 2024-02-01"))
-                    });
-                }
-                readings[reading]
-            })
-        };
+        let mut time = |column| dates.seconds(row, column);
         let length = |column| row.value(column, "a length of time, such as 90.5 or 1-02:03:04", seconds);
         let run_time = match columns.start_and_end {
             Some((start, end)) => time(Some(start))?.zip(time(Some(end))?).map(|(start, end)| end - start),
@@ -278,8 +279,8 @@ fn read_rows(
     // jobs can be as long as each other too, but not in twos and threes throughout.
     let alike = log.jobs.chunk_by(|one, next| one.seconds == next.seconds).map(<[_]>::len);
     let in_small_groups: usize = alike.filter(|rows| (2..=4).contains(rows)).sum();
-    let is_sacct = table.is_unquoted() && table.column(&["elapsed", "elapsedraw", "ncpus", "alloccpus"]).is_some();
-    if is_sacct && columns.job_id.is_none() && in_small_groups >= 4 && 3 * in_small_groups >= 2 * log.jobs.len() {
+    if columns.is_sacct && columns.job_id.is_none() && in_small_groups >= 4 && 3 * in_small_groups >= 2 * log.jobs.len()
+    {
         return Err(table.fault("many rows look like steps of the job above them: add `JobID` to sacct's --format"));
     }
     // A spreadsheet shows the dates from 2000 to 2060 as these numbers of days.

@@ -9,7 +9,7 @@ use toml::{Spanned, Value};
 
 use super::{Draft, DraftTask, Priorities, Terms};
 use crate::input::time::{duration, number};
-use crate::input::{json_fault, line_at, parse_toml};
+use crate::input::{check_room, json_fault, line_at, parse_toml};
 use crate::{Error, Result};
 
 impl Draft {
@@ -73,6 +73,9 @@ struct JsonTask {
 }
 
 fn from_json(text: &str, path: &Path) -> Result<(Draft, Vec<usize>)> {
+    // At worst, each object is a task, and each comma adds a value.
+    let count = |mark| memchr::memchr_iter(mark, text.as_bytes()).count();
+    check_room(path, text.len() + 2 * size_of::<JsonTask>() * count(b'{') + size_of::<Json>() * count(b','))?;
     let Instance { workflow } = serde_json::from_str(text)
         .map_err(|cause| Error::at_line(path, cause.line(), format!("not WfFormat: {}", json_fault(&cause))))?;
     let fault = |name: &str, cause: String| Error::at_line(path, line_at(text, offset_of(text, name)), cause);

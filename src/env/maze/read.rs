@@ -31,7 +31,9 @@ impl Grid {
             moving_ai(&lines[..=map], &lines[map + 1..], path)
         } else if let Some(&(number, _)) = lines.iter().rfind(|line| is_size_line(line)) {
             Err(Error::at_line(path, number, "the header is cut off: a line `map` and the rows must follow"))
-        } else if let Some(top) = lines.iter().position(|&(_, line)| is_micromouse_border(line)) {
+        } else if let Some(top) =
+            lines.iter().position(|&(_, line)| is_micromouse(line)).filter(|_| lines.iter().any(has_wall))
+        {
             micromouse(&lines[top..], path)
         } else {
             plain(&lines, path)
@@ -88,8 +90,12 @@ fn plain(lines: &[Line], path: &Path) -> Result<Grid> {
     let top = lines.iter().position(is_row);
     let top =
         top.ok_or_else(|| Error::in_file(path, "not a Moving AI map, a micromouse file, or rows of `#`, `.` and `G`"))?;
-    let rows = &lines[top..];
-    let width = letters(rows[0].1).count();
+    let width = letters(lines[top].1).count();
+    // Nor must a row with many, right above the rest and as wide.
+    let is_stray_row = |&(number, line): &Line| {
+        number + 1 == lines[top].0 && !line.contains(' ') && line.contains(['#', '.']) && letters(line).count() == width
+    };
+    let rows = &lines[top - usize::from(lines[..top].last().is_some_and(is_stray_row))..];
     check_size(rows[0].0, width, rows.len(), path)?;
     tiles(rows, width, path, "`#`, `.` or `G`", meaning)
 }
@@ -134,9 +140,17 @@ fn tiles(
     Ok(grid)
 }
 
-fn is_micromouse_border(line: &str) -> bool {
-    let line = line.trim_start();
-    line.starts_with(POSTS) && line[1..].starts_with("---") && line.ends_with(POSTS)
+fn has_wall(&(_, line): &Line) -> bool {
+    is_micromouse(line) && line.contains("---")
+}
+
+/// Whether it is drawn with posts and walls. One with a gap or a typing error must not pass for a title.
+fn is_micromouse(line: &str) -> bool {
+    let line = line.trim();
+    let is_stroke = |letter: &char| POSTS.contains(letter) || "-| GgSs".contains(*letter);
+    let is_drawn = 10 * line.chars().filter(is_stroke).count() >= 8 * line.chars().count();
+    let has_posts = line.matches(POSTS).count() > 1 && (line.contains("---") || line.contains("   "));
+    is_drawn && (has_posts || line.starts_with('|') && line.len() > 4)
 }
 
 /// Lines of posts and walls, `o---o   o`, alternate with lines of cells, `|   | G |`.
@@ -150,7 +164,9 @@ fn micromouse(lines: &[Line], path: &Path) -> Result<Grid> {
         let fault = |cause: String| Err(Error::at_line(path, number, cause));
         let line = line.get(indent..).unwrap_or_default().as_bytes();
         if line.len() != 4 * width + 1 {
-            return fault(format!("this line has {} characters, not {}", line.len(), 4 * width + 1));
+            let is_open = index % 2 == 1 && line.len() < 4 * width && index + 1 < lines.len();
+            let hint = if is_open { ": the wall on the right must have no gap" } else { "" };
+            return fault(format!("this line has {} characters, not {}{hint}", line.len(), 4 * width + 1));
         }
         let is_last = index + 1 == lines.len();
         for (x, piece) in line.chunks(4).enumerate() {
@@ -167,8 +183,11 @@ fn micromouse(lines: &[Line], path: &Path) -> Result<Grid> {
             if x == width {
                 continue;
             }
-            if is_last && (index == 0 || inside != b"---") {
+            if is_last && (index == 0 || index % 2 == 1) {
                 return fault("the maze is cut off: it must end with a closed wall".to_owned());
+            } else if is_last && inside != b"---" {
+                let remedy = "close it and mark the goal with `G`, or add any rows that are missing";
+                return fault(format!("the bottom wall has a gap at character {}: {remedy}", 4 * x + 2));
             }
             if edge == '|' {
                 grid.build_wall(cell, 2);

@@ -1,22 +1,45 @@
 //! Another program's VMs, placed on a cluster whose state is kept here.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use serde::Deserialize;
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::{Occupancy, Placer, Request, Scenario, Size, View};
 
+/// A VM's id, as JSON. A number keeps its digits, since long ones would round to the same `f64`.
+#[derive(Deserialize, PartialEq, Eq, Hash)]
+#[serde(from = "Box<RawValue>")]
+struct Id(String);
+
+impl From<Box<RawValue>> for Id {
+    fn from(written: Box<RawValue>) -> Self {
+        let text = written.get();
+        // A string may be written with other escapes the next time, and a list or an object with other spaces.
+        let string = || serde_json::from_str::<String>(text).and_then(|string| serde_json::to_string(&string));
+        let list = |_| serde_json::from_str::<Vec<&RawValue>>(text).and_then(|list| serde_json::to_string(&list));
+        let object =
+            |_| serde_json::from_str::<BTreeMap<String, &RawValue>>(text).and_then(|map| serde_json::to_string(&map));
+        let is_number = text.starts_with(|first: char| first == '-' || first.is_ascii_digit());
+        Self(if is_number {
+            text.to_owned()
+        } else {
+            string().or_else(list).or_else(object).unwrap_or(text.to_owned())
+        })
+    }
+}
+
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Line {
-    id: Option<Value>,
+    id: Option<Id>,
     cpu: Option<f64>,
     mem: Option<f64>,
     /// Where a VM is already.
     host: Option<usize>,
     node: Option<usize>,
-    release: Option<Value>,
+    release: Option<Id>,
 }
 
 pub(crate) struct Desk<'s> {
@@ -24,7 +47,7 @@ pub(crate) struct Desk<'s> {
     placer: Box<dyn Placer>,
     occupancy: Occupancy,
     flavours: HashMap<Size, u32>,
-    placed: HashMap<Value, (Request, usize)>,
+    placed: HashMap<Id, (Request, usize)>,
 }
 
 impl<'s> Desk<'s> {
@@ -45,7 +68,7 @@ impl<'s> Desk<'s> {
         let size = match (line.release, line.cpu, line.mem) {
             (Some(id), None, None) => {
                 let (request, node) =
-                    self.placed.remove(&id).ok_or_else(|| format!("no VM with the id {id} is placed"))?;
+                    self.placed.remove(&id).ok_or_else(|| format!("no VM with the id {} is placed", id.0))?;
                 self.occupancy.change(hosts, request, node, -1);
                 return Ok(json!({ "ok": true }));
             }
@@ -53,7 +76,7 @@ impl<'s> Desk<'s> {
             _ => return Err("give `cpu`, of at least 0.01, and `mem`; or else `release`".to_owned()),
         };
         if let Some(id) = line.id.as_ref().filter(|id| self.placed.contains_key(id)) {
-            return Err(format!("a VM with the id {id} is placed already"));
+            return Err(format!("a VM with the id {} is placed already", id.0));
         }
         let request = Request { size, is_split: size.mem > self.scenario.largest_unsplit.mem };
         let node = match (line.host, line.node) {

@@ -7,7 +7,7 @@ use toml::Spanned;
 
 use super::{Host, PowerTable, Size};
 use crate::input::time::number;
-use crate::input::{Table, line_at};
+use crate::input::{Table, line_at, parse_toml};
 use crate::{Error, Result};
 
 #[derive(Deserialize)]
@@ -72,9 +72,18 @@ fn from_table(table: &Table) -> Result<Vec<Host>> {
         }
     }
     let mut hosts = Vec::new();
+    let mut sums = vec![[0.0; 2]; columns.len()];
     table.for_each_fitting_row(|row| {
+        if row.is_total() {
+            return Ok(());
+        }
         let amount = |column| Ok::<_, Error>(row.value(Some(column), "a number", number)?.unwrap_or(0.0));
         let sizes = columns.iter().map(|&[cpu, mem]| Ok([amount(cpu)?, amount(mem)?])).collect::<Result<Vec<_>>>()?;
+        let is_unnamed = !columns.as_flattened().contains(&0) && row.text(0).is_empty();
+        if is_unnamed && hosts.len() > 1 && sizes == sums {
+            return Err(row.fault("this row is the sum of those above: label it `Total`, or give the host a name"));
+        }
+        sums.as_flattened_mut().iter_mut().zip(sizes.as_flattened()).for_each(|(sum, size)| *sum += size);
         hosts.push(Host::paper(hosts.len(), Host::nodes(&sizes).map_err(|cause| row.fault(cause))?));
         if hosts.len() > Host::MAX_COUNT { Err(row.fault(too_many())) } else { Ok(()) }
     })?;
@@ -82,11 +91,8 @@ fn from_table(table: &Table) -> Result<Vec<Host>> {
 }
 
 fn from_toml(text: &str, path: &Path) -> Result<Vec<Host>> {
-    let file: File = toml::from_str(text).map_err(|cause| {
-        let cause_and_forms =
-            format!("{}; a cluster is [[host]] tables, or a table with the columns cpu1, ram1, …", cause.message());
-        Error::at_line(path, line_at(text, cause.span().map_or(0, |span| span.start)), cause_and_forms)
-    })?;
+    let forms = "a cluster is [[host]] tables, or a table with the columns cpu1, ram1, …";
+    let file: File = parse_toml(text, path).map_err(|error| Error::Input(format!("{error}; {forms}")))?;
     let mut hosts = Vec::new();
     for table in file.host {
         let fault = |cause: &str| Error::at_line(path, line_at(text, table.span().start), cause);

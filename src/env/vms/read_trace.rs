@@ -1,86 +1,178 @@
 //! Reads VM traces: as events, as lifetimes, or as requests without times.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::path::Path;
 
 use super::{Size, Trace, Vm};
 use crate::input::time::{number, seconds};
-use crate::input::{Row, Table, Tally};
+use crate::input::{Dates, Row, Table, Tally, gibibytes};
 use crate::{Error, Result};
 
 const CPU: &[&str] = &["cpu", "cpus", "vcpus", "cores", "flavorvcpus"];
 const MEM: &[&str] = &["mem", "memory", "ram", "flavorram"];
 const ID: &[&str] = &["vmid", "id"];
-const TIME: &[&str] = &["time", "at", "arrival", "timestamp"];
-const LIFETIME: &[&str] = &["lt", "lifetime", "duration"];
+const TIME: &[&str] = &[
+    "time",
+    "at",
+    "arrival",
+    "timestamp",
+    "arrivaltime",
+    "start",
+    "starttime",
+    "submit",
+    "submittime",
+    "created",
+    "createdat",
+    "createtime",
+    "creationtime",
+    "vmcreated",
+];
+const LIFETIME: &[&str] = &["lt", "lifetime", "duration", "lifespan", "runtime"];
+const END: &[&str] = &[
+    "end",
+    "endtime",
+    "departure",
+    "departuretime",
+    "finish",
+    "finishtime",
+    "stop",
+    "stoptime",
+    "deleted",
+    "deletedat",
+    "deletetime",
+    "deletiontime",
+    "vmdeleted",
+];
 /// The seconds between requests that have no times.
 const UNTIMED_GAP: f64 = 60.0;
+
+/// What tells when a VM is deleted, with its columns.
+#[derive(Clone, Copy)]
+enum Deletions {
+    Events { kind: usize, id: usize },
+    Lifetime(usize),
+    End(usize),
+    Never,
+}
+
+struct Columns {
+    cpu: usize,
+    mem: usize,
+    time: Option<usize>,
+    deletions: Deletions,
+}
+
+/// Whether some row with a `kind` of 1 has the id of one with 0. Otherwise the column is the VM's class.
+fn has_deletion_events(table: &Table, kind: usize, id: usize) -> Result<bool> {
+    let mut ids = [HashSet::new(), HashSet::new()];
+    table.for_each_fitting_row(|row| {
+        if let Some(kind @ (0.0 | 1.0)) = number(row.text(kind)) {
+            ids[kind as usize].insert(xxhash_rust::xxh3::xxh3_64(row.text(id).as_bytes()));
+        }
+        Ok(())
+    })?;
+    Ok(!ids[0].is_disjoint(&ids[1]))
+}
+
+impl Columns {
+    fn of(table: &Table) -> Result<Self> {
+        let needed =
+            |names: &[&str]| table.column(names).ok_or_else(|| table.fault(format!("no column `{}`", names[0])));
+        let (cpu, mem) = (needed(CPU)?, needed(MEM)?);
+        let (time, id) = (table.column(TIME), table.column(ID));
+        let in_row = table.column(LIFETIME).map(Deletions::Lifetime).or(table.column(END).map(Deletions::End));
+        let kind = table.column(&["type"]).filter(|_| table.column(&["lt"]).is_none() && time.or(id).is_some());
+        let deletions = match (kind, id, in_row) {
+            (Some(kind), Some(id), Some(_)) if has_deletion_events(table, kind, id)? => Deletions::Events { kind, id },
+            (.., Some(in_row)) => in_row,
+            (Some(kind), ..) => Deletions::Events { kind, id: needed(ID)? },
+            (None, Some(_), None) if time.is_some() => {
+                return Err(table.fault("no column `type` or `lt` or `end` says which VMs are deleted"));
+            }
+            _ => return Ok(Self { cpu, mem, time, deletions: Deletions::Never }),
+        };
+        Ok(Self { cpu, mem, time: Some(needed(TIME)?), deletions })
+    }
+
+    fn size(&self, row: &Row) -> Result<Size> {
+        let is_positive = |amount: &f64| *amount > 0.0;
+        let cpu = row.required(self.cpu, "a size above 0", |text| number(text).filter(is_positive))?;
+        let mem = row.required(self.mem, "a size above 0", |text| gibibytes(text, 'G').filter(is_positive))?;
+        Ok(Size::new(cpu, mem))
+    }
+
+    /// When the row's VM, which is requested `at`, is deleted.
+    fn end(&self, row: &Row, at: f64, dates: &mut Dates) -> Result<Option<f64>> {
+        match self.deletions {
+            Deletions::Lifetime(column) => {
+                let read = |text: &str| seconds(text).filter(|&lifetime| lifetime >= 0.0);
+                Ok(row.value(Some(column), "a lifetime of 0 or more", read)?.map(|lifetime| at + lifetime))
+            }
+            Deletions::End(column) => match dates.seconds(row, Some(column))? {
+                Some(end) if end < at => Err(row.fault("this VM ends before it starts: leave an unknown end empty")),
+                end => Ok(end),
+            },
+            Deletions::Events { .. } | Deletions::Never => Ok(None),
+        }
+    }
+
+    /// Among the columns that were not read may be times under names that are not known here.
+    fn note_on_unread(&self, table: &Table) -> Option<String> {
+        let read = [Some(self.cpu), Some(self.mem), self.time, table.column(ID)];
+        let unread =
+            (0..).zip(table.names()).filter(|(column, name)| !read.contains(&Some(*column)) && !name.is_empty());
+        let unread = Vec::from_iter(unread.map(|(_, name)| name.as_str())).join(", ");
+        (matches!(self.deletions, Deletions::Never) && !unread.is_empty()).then(|| {
+            format!("no VM is ever deleted, as no column is named `lt`, `end` or `type`; not used: {unread:.200}")
+        })
+    }
+}
 
 impl Trace {
     /// Parses any of the three forms. `path` only names the file in errors.
     pub fn parse(text: &str, path: &Path) -> Result<Self> {
-        let table = Table::find(text, path, &[CPU, MEM, TIME, LIFETIME].concat());
+        let table = Table::find(text, path, &[CPU, MEM, TIME, LIFETIME, END].concat());
         let table = table.ok_or_else(|| Error::in_file(path, "no header with the columns cpu and mem"))?;
-        let needed =
-            |names: &[&str]| table.column(names).ok_or_else(|| table.fault(format!("no column `{}`", names[0])));
-        let (cpu, mem, lifetime) = (needed(CPU)?, needed(MEM)?, table.column(LIFETIME));
-        let amount = |row: &Row, column| {
-            row.required(column, "a size above 0", |text| number(text).filter(|&amount| amount > 0.0))
-        };
-        let size = |row: &Row| Ok(Size::new(amount(row, cpu)?, amount(row, mem)?));
-        let kind = table
-            .column(&["type"])
-            .filter(|_| table.column(&["lt"]).is_none() && table.column(TIME).or(table.column(ID)).is_some());
-        if lifetime.or(kind).is_none() && table.column(ID).and(table.column(TIME)).is_some() {
-            return Err(table.fault("no column `type` or `lt` says which VMs are deleted"));
-        }
-        let time = if lifetime.or(kind).is_some() { Some(needed(TIME)?) } else { table.column(TIME) };
-
-        let (mut tally, mut latest, mut count) = (Tally::default(), f64::NEG_INFINITY, 0.0);
-        let mut read_time = |row: &Row, tally: &mut Tally| {
-            count += 1.0;
-            let at = time.map_or(Ok((count - 1.0) * UNTIMED_GAP), |column| {
-                row.required(column, "a number of seconds", number)
-            })?;
-            if at < latest {
-                tally.count(row.line, "out of time order, which were sorted");
-            }
-            latest = at.max(latest);
-            Ok::<_, Error>(at)
-        };
-        let mut trace = if let Some(kind) = kind {
-            let (id, mut events) = (needed(ID)?, Vec::new());
-            table.for_each_fitting_row(|row| {
-                let is_create = row.required(kind, "0 to create or 1 to delete", |text| {
-                    number(text).filter(|&kind| kind == 0.0 || kind == 1.0)
-                })? == 0.0;
-                let size = is_create.then(|| size(row)).transpose()?;
-                events.push(Event {
-                    at: read_time(row, &mut tally)?,
-                    id: row.text(id).to_owned(),
-                    size,
-                    line: row.line,
-                });
-                Ok(())
-            })?;
-            pair_up(events, &mut tally)
-        } else {
-            let mut vms = Vec::new();
-            table.for_each_fitting_row(|row| {
-                let lifetime = row.value(lifetime, "a lifetime of 0 or more", |text| {
-                    seconds(text).filter(|&lifetime| lifetime >= 0.0)
-                })?;
-                vms.push((size(row)?, read_time(row, &mut tally)?, lifetime));
-                Ok(())
-            })?;
-            Self::of_lifetimes(vms)
-        };
+        let columns = Columns::of(&table)?;
+        let mut trace = Dates::either_way(|dates| read_rows(&table, &columns, dates))?;
         if trace.vms.is_empty() {
             return Err(table.fault("the trace has no create requests"));
         }
-        trace.notes.extend((tally.rows() > 0).then(|| format!("rows: {tally}")));
+        trace.notes.extend(columns.note_on_unread(&table));
         Ok(trace)
     }
+}
+
+fn read_rows(table: &Table, columns: &Columns, dates: &mut Dates) -> Result<Trace> {
+    let (mut events, mut vms) = (Vec::new(), Vec::new());
+    let mut tally = Tally::default();
+    let mut latest = f64::NEG_INFINITY;
+    table.for_each_fitting_row(|row| {
+        if row.is_total() {
+            tally.count(row.line, "of totals, which were ignored");
+            return Ok(());
+        }
+        let at = match columns.time {
+            Some(column) => dates.seconds(row, Some(column))?.ok_or_else(|| row.lacks(column, "a time"))?,
+            None => vms.len() as f64 * UNTIMED_GAP,
+        };
+        if at < latest {
+            tally.count(row.line, "out of time order, which were sorted");
+        }
+        latest = at.max(latest);
+        if let Deletions::Events { kind, id } = columns.deletions {
+            let read = |text: &str| number(text).filter(|&kind| kind == 0.0 || kind == 1.0);
+            let is_create = row.required(kind, "0 to create or 1 to delete", read)? == 0.0;
+            let size = is_create.then(|| columns.size(row)).transpose()?;
+            events.push(Event { at, id: row.text(id).to_owned(), size, line: row.line });
+        } else {
+            vms.push((columns.size(row)?, at, columns.end(row, at, dates)?));
+        }
+        Ok(())
+    })?;
+    let mut trace = if events.is_empty() { Trace::of_ends(vms) } else { pair_up(events, &mut tally) };
+    trace.notes.extend((tally.rows() > 0).then(|| format!("rows: {tally}")));
+    Ok(trace)
 }
 
 struct Event {

@@ -45,11 +45,15 @@ pub struct Trace {
 
 impl Trace {
     /// From sizes, arrivals and lifetimes. At equal times, deletions come before other VMs' requests.
-    pub fn of_lifetimes(mut vms: Vec<(Size, f64, Option<f64>)>) -> Self {
+    pub fn of_lifetimes(vms: Vec<(Size, f64, Option<f64>)>) -> Self {
+        Self::of_ends(vms.into_iter().map(|(size, at, life)| (size, at, life.map(|life| at + life))).collect())
+    }
+
+    /// The same from sizes, arrivals and times of deletion.
+    pub(super) fn of_ends(mut vms: Vec<(Size, f64, Option<f64>)>) -> Self {
         vms.sort_by(|a, b| a.1.total_cmp(&b.1));
-        let vm = |(index, &(size, at, lifetime)): (usize, &(Size, f64, Option<f64>))| {
-            let end = lifetime
-                .map(|lifetime| (at + lifetime, vms.partition_point(|other| other.1 < at + lifetime).max(index + 1)));
+        let vm = |(index, &(size, at, end)): (usize, &(Size, f64, Option<f64>))| {
+            let end = end.map(|end| (end, vms.partition_point(|other| other.1 < end).max(index + 1)));
             Vm { size, at, end }
         };
         Self { vms: vms.iter().enumerate().map(vm).collect(), notes: Vec::new() }
