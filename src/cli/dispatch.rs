@@ -24,6 +24,7 @@ pub fn command() -> Command {
         flag("policy", "NAME", "A heuristic for jobs, contract-net, or a run folder [default: llf-tracked]"),
         switch("learn", "Let the run's policy go on learning, into OUT/learned"),
         flag("out", "DIR", "Folder to write to [default: a new one in runs/]").value_parser(path.clone()),
+        flag("folder", "DIR", "Where the jobs run [default: the current folder]").value_parser(path.clone()),
         switch("resume", "Run only the jobs that --out has not logged as done; flags default to its own"),
         flag("retries", "N", "Run a job that fails up to this many more times [default: 0]")
             .value_parser(value_parser!(u8)),
@@ -45,18 +46,26 @@ pub fn options(matches: &ArgMatches) -> Result<Options> {
     let (path, time) =
         (|name| matches.get_one::<PathBuf>(name).cloned(), |name| matches.get_one::<Duration>(name).copied());
     let (commands, resumes) = (path("COMMANDS").expect("clap requires a file"), matches.get_flag("resume"));
+    let shell = path("shell");
     let mut defaults = match path("out") {
-        Some(out) if resumes => Options::resuming(commands, &out)?,
-        out => Options { out, resumes, ..Options::new(commands) },
+        Some(out) if resumes => Options::resuming_with(commands, &out, shell, path("folder"))?,
+        out => Options {
+            out,
+            resumes,
+            folder: path("folder"),
+            shell: shell.unwrap_or(Options::new("").shell),
+            ..Options::new(commands)
+        },
     };
     let (policy, slots) = (matches.get_one::<String>("policy").cloned(), list(matches, "slots"));
     // The earlier sizes were those of other agents.
     if slots.as_ref().is_some_and(|slots| slots.len() != defaults.slots.len().max(1)) {
         (defaults.cpus, defaults.memory) = Default::default();
     }
+    let place = |run: &String| std::fs::canonicalize(run).unwrap_or(run.into());
     Ok(Options {
         learns: matches.get_flag("learn")
-            || (defaults.learns && policy.as_ref().is_none_or(|new| *new == defaults.policy)),
+            || (defaults.learns && policy.as_ref().is_none_or(|new| place(new) == place(&defaults.policy))),
         policy: policy.unwrap_or(defaults.policy),
         slots: slots.unwrap_or(defaults.slots),
         cpus: list(matches, "cpus").unwrap_or(defaults.cpus),
@@ -65,7 +74,6 @@ pub fn options(matches: &ArgMatches) -> Result<Options> {
         timeout: time("timeout").or(defaults.timeout),
         every: time("every").unwrap_or(defaults.every),
         report_every: time("report-every").unwrap_or(defaults.report_every),
-        shell: path("shell").unwrap_or(defaults.shell),
         seed: matches.get_one("seed").copied().unwrap_or(defaults.seed),
         ..defaults
     })

@@ -13,9 +13,8 @@ use std::sync::atomic::AtomicBool;
 use clap::ArgMatches;
 use dividend::engine::{Cluster, speaks_for_launch};
 use dividend::live::{self, Subject};
-use dividend::run::{self, Config, Driver, ExperimentOptions, Stop, Summary};
+use dividend::run::{self, Config, Driver, ExperimentOptions, Signals, Stop, Summary};
 use dividend::{Error, Result};
-use signal_hook::consts::{SIGINT, SIGTERM};
 
 use progress::{Progress, tell};
 
@@ -31,6 +30,9 @@ pub fn main() -> ExitCode {
         }
         Err(error) => return fail(&error),
     };
+    if let Err(error) = cluster.check_same_command() {
+        return if cluster.is_master() { fail(&error) } else { ExitCode::SUCCESS };
+    }
     let interrupt = Arc::new(AtomicBool::new(false));
     // Only the master reads the flags, and it tells the others whether to be agents or workers.
     if !cluster.is_master() {
@@ -67,7 +69,12 @@ pub fn main() -> ExitCode {
         catch_signals(&interrupt);
     }
     let output = match options {
-        None => execute(command, matches, driver.as_mut().expect("every other command has a driver")),
+        None => execute(
+            command,
+            matches,
+            driver.as_mut().expect("every other command has a driver"),
+            cluster.threads(None)[0],
+        ),
         Some(options) => options.and_then(|options| {
             live::dispatch::dispatch(&cluster, &options, &interrupt, |event| progress.show_dispatch(&event))
                 .map(dispatched)
@@ -91,14 +98,9 @@ fn fail(error: &Error) -> ExitCode {
     ExitCode::from(if matches!(error, Error::Input(_)) { 2 } else { 1 })
 }
 
-/// The first signal asks for a stop at the round's edge. A second Ctrl-C ends the process.
+/// Until the process ends, since a launcher takes a rank that a signal has killed for a failure.
 fn catch_signals(interrupt: &Arc<AtomicBool>) {
-    let register = || {
-        signal_hook::flag::register_conditional_shutdown(SIGINT, 1, Arc::clone(interrupt))?;
-        signal_hook::flag::register(SIGINT, Arc::clone(interrupt))?;
-        signal_hook::flag::register(SIGTERM, Arc::clone(interrupt))
-    };
-    register().expect("SIGINT and SIGTERM can be caught");
+    std::mem::forget(Signals::catch(interrupt));
 }
 
 /// A command's result, for people and for programs.
@@ -116,10 +118,10 @@ impl Output {
     }
 }
 
-fn execute(command: &str, matches: &ArgMatches, driver: &mut Driver) -> Result<Output> {
+fn execute(command: &str, matches: &ArgMatches, driver: &mut Driver, cores: usize) -> Result<Output> {
     let run = || matches.get_one::<PathBuf>("RUN").expect("clap requires a run");
     let note = |note: &str| tell(&format!("note: {note}"));
-    size_global_pool(matches)?;
+    size_global_pool(matches, cores)?;
     match command {
         "train" => driver.train(problem_config(matches)?.0).map(trained),
         "resume" => driver.resume(run(), &flags::settings(matches)).map(trained),
@@ -183,9 +185,14 @@ fn config_file(matches: &ArgMatches) -> Option<&Path> {
 }
 
 /// Pictures are drawn on rayon's global pool, which `--threads` sizes too.
-fn size_global_pool(matches: &ArgMatches) -> Result<()> {
+fn size_global_pool(matches: &ArgMatches, cores: usize) -> Result<()> {
     let matches = matches.subcommand().map_or(matches, |(_, of_problem)| of_problem);
-    let Ok(Some(threads)) = matches.try_get_one::<String>("threads") else { return Ok(()) };
+    let threads = match matches.try_get_one::<String>("threads") {
+        Ok(Some(threads)) => threads.clone(),
+        // Left alone, the pool starts only when it is needed, with a thread for each core that it can see.
+        _ if std::thread::available_parallelism().is_ok_and(|seen| seen.get() <= cores) => return Ok(()),
+        _ => cores.min(1024).to_string(),
+    };
     let count = threads.parse().ok().filter(|count| (1..=1024).contains(count));
     let count = count.ok_or_else(|| Error::Input(format!("--threads {threads}: expected a number from 1 to 1024")))?;
     rayon::ThreadPoolBuilder::new().num_threads(count).build_global().map_err(|cause| Error::Failed(cause.to_string()))

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use super::launcher::Launch;
+use super::launcher::{Launch, granted_cores};
 use super::threads::Threads;
 use super::transport::{Ranks, Transport, usable_cores};
 use crate::{Error, Result};
@@ -15,7 +15,7 @@ pub struct Cluster {
 impl Cluster {
     /// This process alone.
     pub fn local() -> Self {
-        Self::of_cores(usable_cores() as f64)
+        Self::of_cores(granted_cores().min(usable_cores() as f64))
     }
 
     /// Some of this process's cores.
@@ -31,9 +31,9 @@ impl Cluster {
             Some(launch) if launch.tasks != Some(1) => super::mpi::join(&launch)?,
             #[cfg(not(feature = "mpi"))]
             Some(launch) if launch.least_tasks() > 1 => {
-                return Err(Error::input(
-                    "a launcher started several tasks, but this build has no MPI: build it with `--features mpi`",
-                ));
+                let cause =
+                    "a launcher started several tasks, but this build has no MPI: build it with `--features mpi`";
+                return Err(Error::Input(format!("{cause}; {}", super::launcher::HOW_TO_RUN_ALONE)));
             }
             _ => return Ok(Self::local()),
         };

@@ -7,6 +7,7 @@
 
 mod central;
 mod cluster;
+mod command;
 mod crew;
 mod launcher;
 mod learner;

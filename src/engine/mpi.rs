@@ -16,7 +16,7 @@ use mpi::request::{Request, Scope, scope};
 use mpi::topology::{Color, SimpleCommunicator};
 use mpi::traits::{Communicator, CommunicatorCollectives, Destination, MatchedReceiveVec, Root, Source};
 
-use super::launcher::Launch;
+use super::launcher::{Launch, granted_cores};
 use super::transport::{EAGER_BYTES, Ranks, Transport, usable_cores};
 use crate::{Error, Result};
 
@@ -44,21 +44,23 @@ struct Mpi {
 }
 
 pub(super) fn join(launch: &Launch) -> Result<Ranks> {
+    launch.check_slurm(&mpi::environment::library_version().unwrap_or_default())?;
     let (universe, granted) = mpi::initialize_with_threading(Threading::Funneled)
         .ok_or_else(|| Error::Failed("MPI is already initialised in this process".to_owned()))?;
     let world = universe.world();
     let size = world.size() as usize;
     if launch.tasks.is_some_and(|tasks| tasks != size) || launch.least_tasks() > size {
         return Err(Error::Input(format!(
-            "the launcher started {} tasks, but MPI sees {size}: use the launcher of the MPI that this build links to",
-            launch.least_tasks()
+            "the launcher started {} tasks, but MPI sees {size}: {}",
+            launch.least_tasks(),
+            launch.remedy()
         )));
     }
     if granted < Threading::Funneled {
         return Err(Error::Failed("this MPI does not allow threads inside a rank".to_owned()));
     }
     let host = world.split_shared(0);
-    let (share, on_this_host) = (share_of_cores(&host), host.size() as usize);
+    let (share, on_this_host) = (share_of_cores(&host).min(granted_cores()), host.size() as usize);
     let mut cores = vec![0.0; size];
     world.all_gather_into(&share, &mut cores[..]);
     let stay_awake = if share < 1.0 { Duration::from_micros(200) } else { Duration::from_millis(50) };

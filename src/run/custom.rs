@@ -1,7 +1,7 @@
 //! Runs of a program's own learner or environment, with all that the command's runs have.
 
 use std::path::PathBuf;
-use std::sync::atomic::AtomicBool;
+use std::sync::Arc;
 
 use super::checkpoint::Reader;
 use super::driver::{Home, serve_with};
@@ -9,7 +9,7 @@ use super::episodes::{Episodes, Part};
 use super::folder::{CHECKPOINT, Folder};
 use super::keys::{OUT, SEED};
 use super::problem::{Decider, Policy, Problem, Recipe, Sample, build, read_workers};
-use super::{Config, Driver, Kind, Metric, Metrics, Summary};
+use super::{Config, Driver, Event, Kind, Metric, Metrics, Signals, Summary};
 use crate::engine::{Cluster, PeerLearner, Rng, Totals, Weights, Work};
 use crate::input::Inputs;
 use crate::{Error, Result};
@@ -52,14 +52,22 @@ impl<L: PeerLearner, B: Fn(u64) -> L + Sync, E: Fn(&Weights) -> Result<Vec<(&'st
     ///
     /// `settings` are names and values of the flags that all problems share, such as `("workers", "8")`.
     /// If the folder that `out` names has a checkpoint, the run continues from it.
+    ///
+    /// During the call, the [`Signals`] that stop the command stop this too, with a checkpoint and a summary that says
+    /// so. Notes, and the cause of a failure that ends all ranks, go to standard error.
     pub fn train(&self, cluster: &Cluster, settings: &[(String, String)]) -> Result<Option<Summary>> {
+        let signals = Signals::catch(&Arc::default());
         if !cluster.is_master() {
             // The master would wait for ever for a rank that only returned, and a panic ends all ranks.
             serve_with(cluster, |_, _| Ok(Box::new(self))).unwrap_or_else(|error| panic!("{error}"));
             return Ok(None);
         }
-        let interrupt = AtomicBool::new(false);
-        let mut driver = Driver::new(cluster, &interrupt, |_| ());
+        // An abort returns nothing, so this is the only way by which its cause can be told.
+        let mut driver = Driver::new(cluster, signals.interrupt(), |event| {
+            if let Event::Note(note) = event {
+                eprintln!("note: {note}");
+            }
+        });
         let mut config = Config::from_flags(KIND.name, None, settings)?;
         let home = match config.clone().get::<PathBuf>(&OUT)?.filter(|out| out.join(CHECKPOINT).exists()) {
             Some(run) => {

@@ -16,7 +16,7 @@ pub(super) const METRICS: &str = "metrics.csv";
 pub(crate) const POLICY: &str = "policy.safetensors";
 pub(super) const REPORT: &str = "report.html";
 /// Holds the lock too. The kernel drops that with its process, so a killed run leaves none behind.
-const HISTORY: &str = "history.log";
+pub(crate) const HISTORY: &str = "history.log";
 const PARTIAL: &str = ".partial-";
 
 /// A folder that this process alone writes to.
@@ -53,13 +53,18 @@ impl Folder {
                 _ => break,
             }
         }
-        Self::claim(&path)
+        let folder = Self::claim(&path)?;
+        [&path, runs].into_iter().try_for_each(sync_entry).map_err(|cause| Error::cannot_write(&path, cause))?;
+        Ok(folder)
     }
 
     /// Locks `path`, making it if need be, and clears away what a killed process left half written.
     pub fn claim(path: &Path) -> Result<Self> {
         let cannot_write = |cause| Error::cannot_write(path, cause);
+        let missing =
+            Vec::from_iter(path.ancestors().filter(|folder| folder.file_name().is_some() && !folder.exists()));
         fs::create_dir_all(path).map_err(cannot_write)?;
+        missing.into_iter().try_for_each(sync_entry).map_err(cannot_write)?;
         let history = OpenOptions::new().create(true).append(true).open(path.join(HISTORY)).map_err(cannot_write)?;
         // Any other error is from a file system without locks, which many clusters mount.
         if let Err(TryLockError::WouldBlock) = history.try_lock() {
@@ -110,7 +115,24 @@ pub(super) fn replace(path: &Path, fill: impl FnOnce(&mut dyn Write) -> Result<(
     let mut out = BufWriter::new(partial.as_file());
     fill(&mut out)?;
     out.into_inner().map_err(|cause| cause.into_error()).and_then(File::sync_data).map_err(cannot_write)?;
-    partial.persist(path).map(drop).map_err(|failure| cannot_write(failure.error))
+    partial.persist(path).map_err(|failure| cannot_write(failure.error))?;
+    sync_entry(path).map_err(cannot_write)
+}
+
+/// Makes the name `path` last through a power cut. It is part of the folder, which syncing the file does not cover.
+fn sync_entry(path: &Path) -> std::io::Result<()> {
+    match File::open(path.with_file_name(".")).and_then(|folder| folder.sync_all()) {
+        // Some file systems cannot sync a folder, and some folders may be written but not read.
+        Err(cause)
+            if matches!(
+                cause.kind(),
+                ErrorKind::InvalidInput | ErrorKind::Unsupported | ErrorKind::PermissionDenied
+            ) =>
+        {
+            Ok(())
+        }
+        synced => synced,
+    }
 }
 
 /// Checks that `run` looks like a run folder, and gives the path of one of its files.

@@ -21,6 +21,7 @@ mod plan;
 mod problem;
 mod problems;
 mod setting;
+mod signals;
 mod summary;
 mod train;
 
@@ -31,13 +32,14 @@ pub use driver::{Driver, Event, serve};
 pub use evaluate::{Comparison, compare, evaluate, report};
 pub(crate) use evaluate::{problem_of, with_decider};
 pub use experiment::{ExperimentOptions, Findings};
-pub(crate) use folder::{CONFIG, Folder, POLICY};
+pub(crate) use folder::{CONFIG, Folder, HISTORY, POLICY};
 pub use metrics::{Metric, Metrics};
 pub(crate) use problem::Decider;
 pub use problem::Kind;
 pub use problems::KINDS;
 pub(crate) use problems::{learning_scheduler, scheduler};
 pub use setting::parse_duration;
+pub use signals::Signals;
 pub use summary::{Stop, Summary};
 
 /// The version of everything in a run folder.

@@ -60,11 +60,14 @@ fn bad_input_gets_one_message_and_status_2_and_leaves_nothing_behind() {
 #[test]
 fn a_launcher_that_does_not_match_the_build_is_refused() {
     let message = if cfg!(feature = "mpi") { "use the launcher of the MPI" } else { "this build has no MPI" };
-    assert_fails(
-        Sandbox::new().command("train maze").env("SLURM_STEP_NUM_TASKS", "4").env("SLURM_PROCID", "0"),
-        2,
-        message,
-    );
+    let sandbox = Sandbox::new();
+    let foreign = || {
+        let mut command = sandbox.command("train maze --size 11 --rounds 1 --json");
+        command.env("PMIX_SIZE", "4");
+        command
+    };
+    assert_fails(&mut foreign(), 2, message);
+    assert_eq!(crate::support::json_of(foreign().env("DIVIDEND_LAUNCH", "alone"))["ranks"], 1);
     if !cfg!(feature = "mpi") {
         assert_fails(Sandbox::new().command("train maze").env("PMI_ID", "1"), 2, message);
     }

@@ -245,3 +245,67 @@ fn bad_input_is_refused_before_any_job_runs() {
     sandbox.fails("dispatch commands --shell /no/shell", 1, "cannot run /no/shell");
     assert!(!sandbox.path("ran").exists());
 }
+
+#[test]
+fn a_job_is_done_only_when_its_work_in_the_background_is() {
+    let sandbox = Sandbox::new();
+    let commands = "sleep 0.3 && touch plain &\n\
+                    timeout 60 sh -c 'sleep 0.3; touch grouped' >/dev/null 2>&1 &\n\
+                    setsid sh -c 'sleep 0.3; touch session' &\n\
+                    sleep 0.4; (sleep 0.2; (sleep 0.2; touch later) &) &\n\
+                    test -e plain -a -e grouped -a -e session -a -e later\n";
+    sandbox.write("commands", commands);
+    assert_eq!(sandbox.json("dispatch commands --slots 1 --out out")["done"], 5);
+    assert!(log(&sandbox, "out").iter().take(4).all(|row| row["runtime"].parse::<f64>().unwrap() >= 0.3));
+    sandbox.write("commands", "sleep 600 &\n");
+    sandbox.fails("dispatch commands --timeout 0.3s --out late", 1, "1 of 1 jobs are not done");
+}
+
+#[test]
+fn a_daemon_of_a_job_that_is_done_survives_however_the_dispatch_ends() {
+    let daemon = "setsid sh -c 'echo $$ > daemon; exec sleep 100' >/dev/null 2>&1 &\n";
+    let endings = [("true", ""), ("sleep 600", "--timeout 1s"), ("kill $PPID; sleep 600", ""), ("kill -9 $PPID", "")];
+    for (last_job, flags) in endings {
+        let sandbox = Sandbox::new();
+        sandbox.write("commands", format!("{daemon}until test -s daemon; do sleep 0.01; done; {last_job}\n"));
+        finish(&mut sandbox.command(&format!("dispatch commands --slots 1 {flags}")));
+        // After SIGKILL, the sweep runs on its own.
+        std::thread::sleep(std::time::Duration::from_millis(if last_job.contains("-9") { 1000 } else { 0 }));
+        assert!(is_running(&sandbox.text("daemon")), "{last_job}");
+        signal("KILL", sandbox.text("daemon").trim().parse().unwrap());
+    }
+}
+
+#[test]
+fn jobs_that_the_dispatchers_signal_reached_first_are_stopped_and_no_other_starts() {
+    for job in ["setsid sh -c \"sleep 0.2; kill $PPID\" >/dev/null 2>&1 & kill $$", "kill -USR1 $PPID; sleep 0.01"] {
+        let sandbox = Sandbox::new();
+        sandbox.write("commands", format!("{job}\ntouch started\n"));
+        sandbox.fails("dispatch commands --slots 1 --out out", 1, "2 of 2 jobs are not done");
+        assert_eq!(Vec::from_iter(log(&sandbox, "out").iter().map(|row| &*row["outcome"])), ["stopped"], "{job}");
+        assert!(!sandbox.path("started").exists());
+    }
+}
+
+#[test]
+fn a_dispatch_resumes_in_its_own_folder_from_anywhere_and_after_a_move() {
+    let sandbox = Sandbox::new();
+    std::fs::create_dir(sandbox.path("project")).unwrap();
+    sandbox.write("project/commands", "test -e mended && touch made\n");
+    std::os::unix::fs::symlink("/bin/sh", sandbox.path("project/shell")).unwrap();
+    let mut first = sandbox.command("dispatch commands --shell ./shell --out out");
+    assert_fails(first.current_dir(sandbox.path("project")), 1, "1 of 1 jobs are not done");
+    sandbox.write("project/mended", "");
+    ["copy", "foreign"].iter().for_each(|name| sandbox.copy("project".as_ref(), name));
+    let resume = |name: &str| format!("dispatch {name}/commands --out {name}/out --resume");
+    sandbox.json(&resume("copy"));
+    assert!(sandbox.path("copy/made").exists() && !sandbox.path("project/made").exists());
+    sandbox.json(&resume("project"));
+    assert!(sandbox.path("project/made").exists() && !sandbox.path("made").exists());
+
+    // Without the key, they are someone else's.
+    std::fs::remove_dir_all(sandbox.path(".state")).unwrap();
+    sandbox.fails(&resume("foreign"), 2, "give --folder");
+    sandbox.fails(&format!("{} --folder foreign", resume("foreign")), 2, "give --shell");
+    sandbox.json(&format!("{} --folder foreign --shell sh", resume("foreign")));
+}

@@ -17,10 +17,10 @@ esac
 exec "$DIVIDEND" "$@"
 "#;
 
-/// Blocks that build, install, or need Slurm.
+/// Blocks that build or install, and those that need Slurm, which slurm.rs runs.
 const NOT_RUN: [&str; 5] = ["cargo ", "scripts/", "sacct ", "srun ", "pip "];
 
-fn blocks<'t>(page: &'t str, language: &str) -> Vec<&'t str> {
+pub fn blocks<'t>(page: &'t str, language: &str) -> Vec<&'t str> {
     page.split("```").skip(1).step_by(2).filter_map(|block| block.strip_prefix(language)?.strip_prefix('\n')).collect()
 }
 

@@ -20,5 +20,7 @@ mod peers;
 mod real_data;
 mod runs;
 mod simulator;
+#[cfg(feature = "mpi")]
+mod slurm;
 mod support;
 mod vms;

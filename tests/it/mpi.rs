@@ -5,7 +5,8 @@ use std::process::Command;
 use dividend::engine::{Cluster, Engine, Learner, Rng, Team, Verdict, Weights, Work};
 
 use crate::support::{
-    BINARY, LAUNCHER_SETTINGS, LEARNERS, Sandbox, assert_fails, finish, json_of, launcher, signal, start,
+    BINARY, LAUNCHER_SETTINGS, LEARNERS, Sandbox, assert_fails, finish, is_running, json_of, launcher, signal, start,
+    wait_for,
 };
 
 pub fn launch(sandbox: &Sandbox, ranks: usize) -> Command {
@@ -226,7 +227,10 @@ fn a_dispatch_over_four_ranks_resumes_after_any_of_them_is_killed() {
 fn jobs_on_every_rank_keep_their_output_and_see_no_launcher() {
     let sandbox = Sandbox::new();
     let meet = "touch on-$DIVIDEND_AGENT; until test -e on-0 -a -e on-1 -a -e on-2; do sleep 0.01; done";
-    let command = format!("{meet}; seq 400000; env | grep -E '^(OMPI|PMIX?|HYDRA)_' >&2; : {}\n", "x".repeat(100_000));
+    let command = format!(
+        "{meet}; seq 400000; env | grep -E '^(OMPI_COMM|OMPI_MCA_(ess|orte)|PMI_|PMIX_[^M]|HYDI_)' >&2; : {}\n",
+        "x".repeat(100_000)
+    );
     sandbox.write("commands", command.repeat(9));
     let summary = json_of(&mut mpirun(&sandbox, 3, "dispatch commands --slots 1,2 --out out --json"));
     assert!(summary["attempts"].as_array().unwrap().iter().all(|count| count != 0));
@@ -239,37 +243,56 @@ fn jobs_on_every_rank_keep_their_output_and_see_no_launcher() {
     assert_fails(&mut mpirun(&sandbox, 3, "dispatch commands --shell /no/shell"), 1, "cannot run /no/shell");
 }
 
-#[test]
-fn output_on_other_ranks_arrives_while_the_job_runs_and_after_its_end() {
-    let sandbox = Sandbox::new();
-    let until = |word, job| format!("until grep -q {word} out/output/{job}.out; do sleep 0.01; done");
-    let first = format!("echo early; {}; ({}; echo late) &", until("early", 1), until("next", 2));
-    sandbox.write("commands", format!("{first}\necho next; {}\n", until("late", 1)));
+/// A dispatch of two ranks whose jobs all run on the second.
+fn on_second_rank(sandbox: &Sandbox, commands: &str, flags: &str) -> Command {
+    sandbox.write("commands", commands);
     std::fs::create_dir_all(sandbox.path("out/drain")).unwrap();
     sandbox.write("out/drain/0", "");
-    json_of(&mut mpirun(&sandbox, 2, "dispatch commands --slots 1 --out out --json"));
+    mpirun(sandbox, 2, &format!("dispatch commands --slots 1 --out out {flags}"))
+}
+
+#[test]
+fn output_on_other_ranks_arrives_while_the_job_runs_and_from_the_background() {
+    let sandbox = Sandbox::new();
+    let commands = "echo early; until grep -q early out/output/1.out; do sleep 0.01; done; \
+                    setsid env -i sh -c 'sleep 0.3; echo late' &\n";
+    json_of(&mut on_second_rank(&sandbox, commands, "--json"));
     assert_eq!(sandbox.text("out/output/1.out"), "early\nlate\n");
 }
 
 #[test]
-fn what_jobs_on_other_ranks_leave_in_the_background_spoils_no_later_job() {
+fn jobs_keep_the_users_own_mpi_settings() {
     let sandbox = Sandbox::new();
-    let until = |condition| format!("until {condition}; do sleep 0.01; done");
-    let first = format!("({}; echo late) & exit 1", until("test -e second"));
-    let second = format!("touch second; {}; echo own", until("grep -q late out/output/1.*out"));
-    let helpers = "sleep 600 &\n".repeat(300);
-    sandbox.write("commands", format!("test $DIVIDEND_ATTEMPT = 2 || {{ {first}; }}; {second}\n{helpers}"));
-    std::fs::create_dir_all(sandbox.path("out/drain")).unwrap();
-    sandbox.write("out/drain/0", "");
-    let mut command = launch(&sandbox, 2);
-    command.args([
-        "sh",
-        "-c",
-        "ulimit -Sn 400; exec \"$0\" dispatch commands --slots 1 --retries 1 --out out --json",
-        BINARY,
-    ]);
-    assert_eq!(json_of(&mut command)["done"], 301);
-    assert_eq!([sandbox.text("out/output/1.1.out"), sandbox.text("out/output/1.out")], ["late\n", "own\n"]);
+    let mut command = on_second_rank(&sandbox, "echo $OMPI_CC $OMPI_MCA_pml $OPAL_X $HYDRA_X $PMIX_MCA_x\n", "--json");
+    json_of(command.envs([("OMPI_CC", "clang"), ("OPAL_X", "a"), ("HYDRA_X", "b"), ("PMIX_MCA_x", "c")]));
+    assert_eq!(sandbox.text("out/output/1.out"), "clang ob1 a b c\n");
+}
+
+#[test]
+fn a_stopped_rank_does_not_defeat_the_time_out() {
+    let sandbox = Sandbox::new();
+    let child = on_second_rank(&sandbox, "echo $$ > job; sleep 600\n", "--timeout 1s").spawn().unwrap();
+    wait_for("the job", || std::fs::read(sandbox.path("job")).is_ok_and(|id| !id.is_empty()));
+    signal("STOP", process_of_rank(child.id(), 1).unwrap());
+    wait_for("the job to be ended", || !is_running(&sandbox.text("job")));
+    let output = child.wait_with_output().unwrap();
+    assert!(!output.status.success() && String::from_utf8_lossy(&output.stderr).contains("was given up"), "{output:?}");
+    assert!(sandbox.text("out/history.log").contains("has not answered"));
+}
+
+#[test]
+fn tasks_with_commands_of_their_own_are_refused_or_run_alone() {
+    let sandbox = Sandbox::new();
+    let each = |script: &str| {
+        let mut command = launch(&sandbox, 3);
+        command.args(["sh", "-c", &format!("n=$OMPI_COMM_WORLD_RANK$PMI_RANK; {script}"), BINARY]);
+        command
+    };
+    let own_seed = "exec $0 train maze --size 11 --seed $n --out run$n";
+    assert_fails(&mut each(own_seed), 2, "task 1 was given other arguments, `train maze --size 11 --seed 1");
+    assert_fails(&mut each("mkdir $n; cd $n; exec $0 train maze"), 2, "set DIVIDEND_LAUNCH=alone");
+    assert!(finish(each(own_seed).env("DIVIDEND_LAUNCH", "alone")).status.success());
+    assert!((0..3).all(|n| sandbox.text(&format!("run{n}/config.toml")).contains(&format!("seed = {n}"))));
 }
 
 #[test]

@@ -2,22 +2,20 @@
 
 use std::path::PathBuf;
 
-use crate::support::{Sandbox, metric, skip};
+use crate::support::{Sandbox, metric};
 
 /// A sandbox in which `data` is that folder.
-fn with_data() -> Option<Sandbox> {
-    let Some(data) = std::env::var_os("DIVIDEND_DATA").map(PathBuf::from) else {
-        skip("set DIVIDEND_DATA to test on real data");
-        return None;
-    };
+fn with_data() -> Sandbox {
+    let data = PathBuf::from(std::env::var_os("DIVIDEND_DATA").expect("DIVIDEND_DATA names the folder"));
     let sandbox = Sandbox::new();
     std::os::unix::fs::symlink(data.canonicalize().unwrap(), sandbox.path("data")).unwrap();
-    Some(sandbox)
+    sandbox
 }
 
 #[test]
+#[ignore = "scripts/test runs it if DIVIDEND_DATA is set"]
 fn every_map_is_solved_by_best_and_no_variant_hangs() {
-    let Some(sandbox) = with_data() else { return };
+    let sandbox = with_data();
     for folder in ["data/maps", "data/micromouse"] {
         let names = std::fs::read_dir(sandbox.path(folder))
             .unwrap()
@@ -38,8 +36,9 @@ fn every_map_is_solved_by_best_and_no_variant_hangs() {
 }
 
 #[test]
+#[ignore = "scripts/test runs it if DIVIDEND_DATA is set"]
 fn paths_have_the_published_lengths() {
-    let Some(sandbox) = with_data() else { return };
+    let sandbox = with_data();
     for (name, bottom, length) in [
         ("alljapan-001-1980", 15, 29.0),
         ("apec2018", 15, 86.0),
@@ -65,8 +64,9 @@ fn paths_have_the_published_lengths() {
 }
 
 #[test]
+#[ignore = "scripts/test runs it if DIVIDEND_DATA is set"]
 fn sixteen_workers_of_best_need_at_most_twice_the_steps_of_one() {
-    let Some(sandbox) = with_data() else { return };
+    let sandbox = with_data();
     let steps = |workers, seed| {
         sandbox.json(&format!("train maze --map data/maps/maze512-1-0.map --workers {workers} --seed {seed}"))["steps"]
             .as_u64()
@@ -77,8 +77,9 @@ fn sixteen_workers_of_best_need_at_most_twice_the_steps_of_one() {
 }
 
 #[test]
+#[ignore = "scripts/test runs it if DIVIDEND_DATA is set"]
 fn every_row_of_the_logs_is_used_or_counted() {
-    let Some(sandbox) = with_data() else { return };
+    let sandbox = with_data();
     let columns = "jobid|jobidraw|cluster|partition|qos|account|group|gid|user|uid|submit|eligible|start|end|elapsed|exitcode|state|nnodes|ncpus|reqcpus|reqmem|reqtres|alloctres|timelimit|nodelist|jobname";
     sandbox.write("headed.sacct", format!("{columns}\n{}", sandbox.text("data/jobs/xdmod-phillips.sacct")));
     sandbox.fails("train jobs --trace data/jobs/xdmod-phillips.sacct", 2, "needs its header");
@@ -103,8 +104,9 @@ fn every_row_of_the_logs_is_used_or_counted() {
 }
 
 #[test]
+#[ignore = "scripts/test runs it if DIVIDEND_DATA is set"]
 fn first_fit_gives_the_published_counts_from_both_forms_of_the_trace() {
-    let Some(sandbox) = with_data() else { return };
+    let sandbox = with_data();
     let expected = sandbox.text("data/vms/first-fit-expected.csv");
     assert_eq!(expected.lines().count(), 21);
     for (row, form) in expected.lines().skip(1).flat_map(|row| [(row, "events"), (row, "lifetimes")]) {
@@ -123,15 +125,17 @@ fn first_fit_gives_the_published_counts_from_both_forms_of_the_trace() {
 }
 
 #[test]
+#[ignore = "scripts/test runs it if DIVIDEND_DATA is set"]
 fn a_request_list_is_placed_on_unequal_hosts() {
-    let Some(sandbox) = with_data() else { return };
+    let sandbox = with_data();
     let trained = sandbox.json("train vms --trace data/vms/huawei-requests-c1.csv --cluster data/vms/huawei-hosts.csv --steps 20000 --starts 4000");
     assert_eq!(metric(&trained, "placed"), 998.0);
 }
 
 #[test]
+#[ignore = "scripts/test runs it if DIVIDEND_DATA is set"]
 fn contract_net_meets_most_slas_on_real_workflows_and_costs_less_than_the_fast_brokers() {
-    let Some(sandbox) = with_data() else { return };
+    let sandbox = with_data();
     for (name, tasks) in
         [("bacass-dirt02", 11.0), ("montage-chameleon-dss-05d", 58.0), ("srasearch-chameleon-10a", 22.0)]
     {

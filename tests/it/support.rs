@@ -60,6 +60,8 @@ impl Sandbox {
     pub fn program(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
         let mut command = Command::new(program);
         command.current_dir(self.0.path()).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        // For the key that signs runs.
+        command.env("XDG_STATE_HOME", self.path(".state"));
         command
     }
 
@@ -140,8 +142,9 @@ fn heavy_tailed_log(jobs: usize) -> String {
     std::iter::once("submit,runtime,cpus\n".to_owned()).chain(rows).collect()
 }
 
-/// Says why a test does nothing, past the test runner's capture of output.
+/// Says why a test does nothing, past the test runner's capture of output. Under CI it fails instead.
 pub fn skip(reason: &str) {
+    assert!(std::env::var_os("CI").is_none(), "no test may be skipped under CI, and {reason}");
     std::io::Write::write_all(&mut std::io::stderr(), format!("SKIPPED: {reason}\n").as_bytes()).unwrap();
 }
 

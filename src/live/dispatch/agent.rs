@@ -11,13 +11,13 @@ use serde::{Deserialize, Serialize};
 use super::journal::output_paths;
 use super::mail::{Letter, Mailbox, News, Order};
 use super::market::Stalls;
-use super::monitor::Monitor;
-use super::relay;
+use super::monitor::{GIB, Monitor};
+use super::pulse::Silence;
 use super::slot::{Job, Outcome, Slot};
 use super::warden::Warden;
 use crate::engine::Cluster;
 
-/// How often signals and time-outs are looked at.
+/// How often time-outs are looked at.
 const TICK: Duration = Duration::from_millis(25);
 /// Both ends of two pipes for output, and of one by which a failure to start is told.
 const FILES_PER_SLOT: usize = 6;
@@ -67,6 +67,13 @@ struct Host<'s> {
     monitor: Monitor,
     /// Why there is none is told at the start.
     warden: Option<Warden>,
+    is_signalled: bool,
+}
+
+impl Host<'_> {
+    fn warden(&self) -> &Warden {
+        self.warden.as_ref().expect("without one, the master sends no job")
+    }
 }
 
 pub(super) struct Agents<'s> {
@@ -74,13 +81,13 @@ pub(super) struct Agents<'s> {
     host: Host<'s>,
     agents: Vec<Agent>,
     last_tick: Instant,
-    has_seen_signal: bool,
+    /// Since the master last asked for a sign of life.
+    pub silence: Silence,
 }
 
-/// Raises the limit on open files only as far as `slots` and jobs that have ended need, since jobs inherit it.
+/// Raises the limit on open files only as far as `slots` need, since jobs inherit it.
 fn allow_files(slots: usize) -> Result<(), String> {
-    let (limit, needed) =
-        (getrlimit(Resource::Nofile), (FILES_PER_SLOT * slots + relay::lingering_pipes() + OTHER_FILES) as u64);
+    let (limit, needed) = (getrlimit(Resource::Nofile), (FILES_PER_SLOT * slots + OTHER_FILES) as u64);
     // This keeps the monitor from holding files open, and from raising the limit later.
     sysinfo::set_open_files_limit(0);
     setrlimit(Resource::Nofile, Rlimit { current: limit.current.map(|current| current.max(needed)), ..limit })
@@ -89,8 +96,8 @@ fn allow_files(slots: usize) -> Result<(), String> {
 
 impl<'s> Agents<'s> {
     pub fn new(setup: &'s Setup, cluster: &Cluster, output: Option<PathBuf>, mailbox: &mut Mailbox) -> Self {
-        let (mut monitor, mut agents) = (Monitor::default(), Vec::new());
-        let of_rank = monitor.memory() / cluster.ranks_on_this_host() as f64;
+        let (monitor, mut agents) = (Monitor::default(), Vec::new());
+        let of_rank = crate::memory::of_host() as f64 / GIB / cluster.ranks_on_this_host() as f64;
         let own = Vec::from_iter(setup.capacities.iter().enumerate().filter(|(_, one)| one.rank == cluster.rank()));
         let warden = allow_files(own.iter().map(|(_, one)| one.slots).sum())
             .and_then(|()| Warden::new().map_err(|cause| format!("cannot run /bin/sh: {cause}")))
@@ -109,10 +116,10 @@ impl<'s> Agents<'s> {
             });
         }
         Self {
-            host: Host { setup, output, monitor, warden },
+            host: Host { setup, output, monitor, warden, is_signalled: false },
             agents,
             last_tick: Instant::now(),
-            has_seen_signal: false,
+            silence: Silence::new(),
         }
     }
 
@@ -124,14 +131,21 @@ impl<'s> Agents<'s> {
     pub fn serve(&mut self, mailbox: &mut Mailbox, wait: Duration, interrupt: &AtomicBool) -> Option<(usize, News)> {
         if self.last_tick.elapsed() >= TICK {
             self.watch_slots(mailbox);
-            let is_signalled = interrupt.load(Ordering::Relaxed) && !std::mem::replace(&mut self.has_seen_signal, true);
-            if is_signalled && self.agents[0].state == State::Working {
-                mailbox.tell(self.agents[0].number, News::MustStop(None));
+        }
+        let letter = mailbox.next(wait.min(TICK));
+        // Before the letter, which may tell of a job that the same signal has ended, or ask for a new one.
+        if interrupt.load(Ordering::Relaxed) && !std::mem::replace(&mut self.host.is_signalled, true) {
+            for agent in self.agents.iter_mut().filter(|agent| agent.state == State::Working) {
+                mailbox.tell(agent.number, News::MustStop(None));
+                agent.stop();
             }
         }
-        match mailbox.next(wait.min(TICK))? {
+        match letter? {
             Letter::ToMaster(agent, news) => return Some((agent, news)),
             Letter::ToAgent(number, order) => {
+                if matches!(order, Order::Ping) {
+                    self.silence = Silence::new();
+                }
                 let first = self.agents[0].number;
                 let agent = &mut self.agents[number - first];
                 if let Err(cause) = agent.obey(order, &mut self.host, mailbox) {
@@ -145,13 +159,9 @@ impl<'s> Agents<'s> {
 
     fn watch_slots(&mut self, mailbox: &mut Mailbox) {
         self.last_tick = Instant::now();
-        if relay::lingering_pipes() > 0 {
-            // At the hard limit, the job that cannot start says so.
-            let _ = allow_files(self.agents.iter().map(|agent| agent.slots.len()).sum());
-        }
         for agent in &mut self.agents {
             agent.slots.iter_mut().flatten().for_each(|slot| slot.enforce(self.host.setup.timeout));
-            (0..agent.slots.len()).for_each(|place| agent.tell_if_over(place, mailbox));
+            (0..agent.slots.len()).for_each(|place| agent.tell_if_over(place, &self.host, mailbox));
             agent.leave_if_idle(mailbox);
         }
         self.sweep();
@@ -182,27 +192,28 @@ impl Agent {
             (Order::Dismiss, _) => self.state = State::Dismissed,
             (Order::Ended(place, attempt), _) => {
                 let failure = attempt.as_ref().err().cloned();
-                self.slots[place].as_mut().expect("a slot has told of it").note_end(attempt.ok());
-                self.tell_if_over(place, mailbox);
+                self.slots[place].as_mut().expect("a slot has told of it").note_end(attempt.ok(), host.warden());
+                self.tell_if_over(place, host, mailbox);
                 return failure.map_or(Ok(()), Err);
             }
             (Order::Output(written), _) if matches!(self.state, State::Working | State::Stopping) => {
                 mailbox.tell(self.number, News::Output(written));
             }
+            (Order::Ping, _) if matches!(self.state, State::Working | State::Stopping) => {
+                mailbox.tell(self.number, News::Pong);
+            }
             _ if self.state != State::Working => {}
+            (Order::Lingers(line), _) => mailbox.tell(self.number, News::Lingers(line)),
             (Order::Run(job), _) => next = (0..self.slots.len()).find(|&slot| !self.is_busy(slot)).zip(Some(job)),
             (Order::Report, _) => {
                 let usage = host.monitor.usage(self.slots.iter().flatten().filter_map(Slot::process));
                 mailbox.tell(self.number, News::Report(usage));
             }
-            (Order::Stop, _) => {
-                self.state = State::Stopping;
-                self.slots.iter_mut().flatten().for_each(|slot| slot.stop(Outcome::Stopped));
-            }
+            (Order::Stop, _) => self.stop(),
             (Order::Brief(job), Some(stalls)) => stalls.brief = Some(job),
             (Order::Drain(is_drained), Some(stalls)) => stalls.set_drained(is_drained),
             (Order::Market(message), Some(stalls)) => next = stalls.receive(message, mailbox),
-            (Order::Output(..), _) | (_, None) => {}
+            (Order::Output(..) | Order::Ping, _) | (_, None) => {}
         }
         let Some((slot, job)) = next else { return Ok(()) };
         let line = job.line;
@@ -219,11 +230,16 @@ impl Agent {
             }
         };
         let files = host.output.as_ref().map(|folder| output_paths(folder, job.line));
-        slot.start(job, files, host.warden.as_ref().expect("without one, the master sends no job"))
+        slot.start(job, files, host.warden())
     }
 
-    fn tell_if_over(&mut self, place: usize, mailbox: &mut Mailbox) {
-        if let Some(attempt) = self.slots[place].as_mut().and_then(Slot::take_attempt) {
+    fn stop(&mut self) {
+        self.state = State::Stopping;
+        self.slots.iter_mut().flatten().for_each(|slot| slot.stop(Outcome::Stopped));
+    }
+
+    fn tell_if_over(&mut self, place: usize, host: &Host, mailbox: &mut Mailbox) {
+        if let Some(attempt) = self.slots[place].as_mut().and_then(|slot| slot.take_attempt(host.is_signalled)) {
             self.stalls.iter_mut().for_each(|stalls| stalls.finish(place, mailbox));
             mailbox.tell(self.number, News::Ended(attempt));
         }

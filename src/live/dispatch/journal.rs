@@ -11,6 +11,7 @@ use super::commands::Command;
 use super::mail::Written;
 use super::monitor::GIB;
 use super::slot::{Attempt, Job, Outcome};
+use super::stored;
 use crate::engine::Weights;
 use crate::report::as_text;
 use crate::run::{CONFIG, Folder};
@@ -65,7 +66,7 @@ impl Journal {
         for name in [OUTPUT, DRAIN] {
             fs::create_dir_all(folder.path().join(name)).map_err(|cause| Error::cannot_write(folder.path(), cause))?;
         }
-        folder.write(OPTIONS, options.to_stored()?)?;
+        stored::write(options, &folder)?;
         let mut journal = Self { folder, log: file, length };
         match unfinished {
             Some(row) => journal.append(&row)?,
@@ -135,10 +136,9 @@ impl Journal {
         Ok(())
     }
 
-    pub fn add_output(&self, line: usize, Written { attempt, stream, bytes, .. }: &Written) -> Result<()> {
+    pub fn add_output(&self, line: usize, Written { stream, bytes, .. }: &Written) -> Result<()> {
         let path = &output_paths(&self.output_folder(), line)[*stream];
-        let moved = OpenOptions::new().append(true).open(of_attempt(path, *attempt));
-        let file = moved.or_else(|_| OpenOptions::new().append(true).create(true).open(path));
+        let file = OpenOptions::new().append(true).create(true).open(path);
         file.and_then(|mut file| file.write_all(bytes)).map_err(|cause| Error::cannot_write(path, cause))
     }
 

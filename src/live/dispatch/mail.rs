@@ -18,11 +18,10 @@ const POLLS: std::ops::Range<Duration> = Duration::from_micros(20)..Duration::fr
 /// With this many letters unread, a job waits to write more.
 const FROM_SLOTS: usize = 64;
 
-/// More of a job's output. A process in the background can write it after the attempt's end.
+/// More of a job's output.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Written {
     pub index: usize,
-    pub attempt: u32,
     /// Standard output (0) or error (1).
     pub stream: usize,
     #[serde(with = "packed")]
@@ -37,11 +36,14 @@ pub(super) enum Order {
     Market(Message),
     Drain(bool),
     Report,
+    /// Asks for a sign of life.
+    Ping,
     Stop,
     /// No letter follows this one.
     Dismiss,
-    /// From one of the agent's own slots, as is the next.
+    /// From one of the agent's own slots, as are the next.
     Output(Written),
+    Lingers(usize),
     Ended(usize, Result<Attempt, String>),
 }
 
@@ -51,7 +53,10 @@ pub(super) enum News {
     Hello(String, f64),
     Output(Written),
     Ended(Attempt),
+    /// The shell of the job on this line ended some time ago, and processes in the background go on.
+    Lingers(usize),
     Report(Usage),
+    Pong,
     Market(Message),
     /// The agent got a signal, or with a cause, cannot run jobs.
     MustStop(Option<String>),

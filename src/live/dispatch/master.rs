@@ -11,6 +11,7 @@ use super::mail::{Mailbox, News, Order};
 use super::market::Deal;
 use super::monitor::GIB;
 use super::placer::Placer;
+use super::pulse::{PATIENCE, Pulse};
 use super::slot::{Attempt, Job, Outcome};
 use super::{Event, Options, Summary};
 use crate::env::jobs::{Choice, Scheduler, Seen, Usage, View};
@@ -18,6 +19,7 @@ use crate::{Error, Result};
 
 /// How often the user's drain files are looked for.
 const DRAIN_PERIOD: Duration = Duration::from_millis(200);
+const PULSE_PERIOD: Duration = Duration::from_secs(1);
 const SAVE_PERIOD: Duration = Duration::from_secs(60);
 
 /// What the master knows of an agent, besides the policy's view.
@@ -27,8 +29,16 @@ struct Known {
     running: usize,
     is_drained: bool,
     has_stopped: bool,
+    /// `None` on the master's own rank.
+    pulse: Option<Pulse>,
     /// The jobs sent since its report was asked for, each with what it was counted as.
     unreported: Vec<(usize, Usage)>,
+}
+
+impl Known {
+    fn has_been_silent_for(&self, time: Duration) -> bool {
+        !self.has_stopped && self.pulse.as_ref().is_some_and(|pulse| pulse.silence() > time)
+    }
 }
 
 /// A job's course in this sitting.
@@ -58,10 +68,12 @@ pub(super) struct Master<'a> {
     next_submission: Duration,
     next_report: Duration,
     next_drain_check: Duration,
+    next_pulse: Duration,
     next_save: Duration,
     awaited_reports: usize,
     reports: f64,
     is_stopping: bool,
+    has_told_of_lingering: bool,
     error: Option<Error>,
     /// Holds sums where the result has means.
     summary: Summary,
@@ -87,7 +99,11 @@ impl<'a> Master<'a> {
             placer,
             journal,
             mailbox,
-            known: vec![Known::default(); agents],
+            known: setup
+                .capacities
+                .iter()
+                .map(|one| Known { pulse: (one.rank != 0).then(Pulse::new), ..Known::default() })
+                .collect(),
             // Until a job has ended, each is taken to need one processor.
             view: View::new(vec![Seen::new(1.0, 1.0); agents], Usage::of(1.0, 0.0, 1.0)),
             coming,
@@ -96,17 +112,19 @@ impl<'a> Master<'a> {
             next_submission: Duration::ZERO,
             next_report: options.report_every,
             next_drain_check: Duration::ZERO,
+            next_pulse: PULSE_PERIOD,
             next_save: SAVE_PERIOD,
             awaited_reports: 0,
             reports: 0.0,
             is_stopping: false,
+            has_told_of_lingering: false,
             error: None,
             summary: Summary { jobs, skipped, attempts: vec![0; agents], out, ..Summary::default() },
         }
     }
 
     pub fn run(
-        mut self,
+        &mut self,
         mut agents: Agents,
         interrupt: &AtomicBool,
         mut observe: impl FnMut(Event),
@@ -121,7 +139,11 @@ impl<'a> Master<'a> {
         observe(Event::Began(&opening));
         let mut outcome = self.journal.folder.log(&opening);
         let mut has_met_all = false;
-        while !self.known.iter().all(|agent| agent.has_stopped) {
+        while !self
+            .known
+            .iter()
+            .all(|agent| agent.has_stopped || self.is_stopping && agent.has_been_silent_for(PATIENCE))
+        {
             if let Err(error) = outcome {
                 self.error.get_or_insert(error);
                 self.stop();
@@ -135,21 +157,70 @@ impl<'a> Master<'a> {
                 let sizes = self.view.resources.iter().map(|seen| (1.0 / seen.per_cpu, 1.0 / seen.per_mem));
                 (has_met_all, outcome) = (true, self.journal.describe_grid(self.options, sizes));
             }
+            outcome = outcome.and_then(|()| self.take_pulses(&mut observe));
             if has_met_all && !self.is_stopping {
                 outcome = outcome.and_then(|()| self.keep_time(&mut observe)).and_then(|()| self.place());
             }
         }
         (0..self.known.len()).for_each(|agent| self.mailbox.order(agent, Order::Dismiss));
         let saved = self.save_policy();
-        self.error.map_or(saved, Err)?;
+        if let Some(agent) = self.lost_agent() {
+            let out = self.summary.out.display();
+            let remedy = format!("once its host is well, `--resume --out {out}` runs any job that is not done");
+            self.error.get_or_insert(Error::Failed(format!("{} was given up; {remedy}", self.name_of(agent))));
+        }
+        self.error.take().map_or(saved, Err)?;
         let Summary { done, failed, mean_response, load_std, overloaded_share, .. } = self.summary;
         self.journal.folder.log(&format!("stopped: {done} done, {failed} failed"))?;
         Ok(Summary {
             mean_response: mean_response / (done + failed) as f64,
             load_std: load_std / self.reports,
             overloaded_share: overloaded_share / self.reports,
-            ..self.summary
+            ..self.summary.clone()
         })
+    }
+
+    /// After the run: an agent that never answered the order to stop, and so will not take part in ending MPI either.
+    pub fn lost_agent(&self) -> Option<usize> {
+        self.known.iter().position(|agent| !agent.has_stopped)
+    }
+
+    fn name_of(&self, agent: usize) -> String {
+        format!("agent {agent} on {}", self.known[agent].host.as_deref().unwrap_or("its host"))
+    }
+
+    /// A rank that is stopped, or whose host hangs, enforces no time-out. It may come back, so the other agents go on.
+    /// Once they are idle and its jobs are past their time-out, the dispatch stops.
+    fn take_pulses(&mut self, observe: &mut impl FnMut(Event)) -> Result<()> {
+        let now = self.began.0.elapsed();
+        if now < self.next_pulse {
+            return Ok(());
+        }
+        self.next_pulse = now + PULSE_PERIOD;
+        for agent in 0..self.known.len() {
+            let Known { has_stopped, pulse: Some(pulse), .. } = &mut self.known[agent] else { continue };
+            // One that has stopped no longer answers, but still needs to know that the master is there.
+            if pulse.may_ask() || *has_stopped {
+                self.mailbox.order(agent, Order::Ping);
+            }
+            if !*has_stopped && pulse.has_just_fallen_silent() {
+                let note = format!(
+                    "{} has not answered for {PATIENCE:?}, and gets no jobs until it does",
+                    self.name_of(agent)
+                );
+                observe(Event::Note(&note));
+                self.journal.folder.log(&note)?;
+            }
+        }
+        let Some(timeout) = self.setup.timeout else { return Ok(()) };
+        let is_overdue = |agent: &Known| agent.has_been_silent_for(timeout.saturating_add(PATIENCE));
+        // A market waits for every agent's bid.
+        let can_place = !(self.setup.is_market || self.queue.is_empty() && self.coming.is_empty());
+        let are_others_idle = self.known.iter().all(|agent| is_overdue(agent) || agent.running == 0);
+        if self.known.iter().any(is_overdue) && are_others_idle && !can_place {
+            self.stop();
+        }
+        Ok(())
     }
 
     fn stop(&mut self) {
@@ -164,6 +235,9 @@ impl<'a> Master<'a> {
     }
 
     fn hear(&mut self, agent: usize, news: News, observe: &mut impl FnMut(Event)) -> Result<()> {
+        if self.known[agent].pulse.as_mut().is_some_and(|pulse| pulse.hear(matches!(news, News::Pong))) {
+            observe(Event::Note(&format!("{} answers again", self.name_of(agent))));
+        }
         match (news, &mut self.placer) {
             (News::Hello(host, memory), _) => {
                 self.known[agent].host = Some(host);
@@ -182,7 +256,14 @@ impl<'a> Master<'a> {
             }
             (News::Report(usage), _) => self.take_report(agent, usage),
             (News::Market(message), Placer::Market(exchange)) => exchange.receive(message),
-            (News::Market(_), _) => {}
+            (News::Lingers(line), _) if !self.has_told_of_lingering => {
+                self.has_told_of_lingering = true;
+                observe(Event::Note(&format!(
+                    "job {line} waits for what it started in the background; \
+                     `setsid COMMAND >LOG 2>&1 &` starts a server that no job waits for"
+                )));
+            }
+            (News::Market(_) | News::Lingers(_) | News::Pong, _) => {}
             (News::MustStop(None), _) => self.stop(),
             (News::MustStop(Some(cause)), _) => return Err(Error::Failed(format!("agent {agent}: {cause}"))),
             (News::Stopped, _) => self.known[agent].has_stopped = true,
@@ -301,7 +382,8 @@ impl<'a> Master<'a> {
     fn place(&mut self) -> Result<()> {
         self.settle_market()?;
         while let Some(&index) = self.queue.front()
-            && self.show(|known, slots| !known.is_drained && known.running < slots)
+            && self
+                .show(|known, slots| !known.is_drained && !known.has_been_silent_for(PATIENCE) && known.running < slots)
         {
             let view = &mut self.view;
             (view.job, view.queue, view.is_arriving) = (view.typical, self.queue.len(), !self.coming.is_empty());

@@ -5,14 +5,17 @@
 mod agent;
 mod commands;
 mod journal;
+mod leftovers;
 mod mail;
 mod market;
 mod master;
 mod monitor;
 mod options;
 mod placer;
+mod pulse;
 mod relay;
 mod slot;
+mod stored;
 mod summary;
 mod warden;
 
@@ -39,21 +42,21 @@ pub enum Event<'a> {
     Progress(usize, usize),
 }
 
-/// Runs the commands, and returns once no process of theirs is left.
+/// Runs the commands, and returns once they have ended, with what they started in the background.
 ///
 /// Setting `interrupt` stops the running jobs. Jobs that fail are counted in the summary, and are no error.
 pub fn dispatch(
     cluster: &Cluster,
     options: &Options,
     interrupt: &AtomicBool,
-    observe: impl FnMut(Event),
+    mut observe: impl FnMut(Event),
 ) -> Result<Summary> {
     let prepare = || {
         let (capacities, mut commands) = (options.capacities(cluster)?, commands::read(&options.commands)?);
         let placer = Placer::new(options, &capacities)?;
-        let folder = std::env::current_dir().map_err(|cause| Error::Failed(format!("no working folder: {cause}")))?;
+        let folder = options.working_folder()?;
         let journal = Journal::open(options, &mut commands)?;
-        let (shell, timeout, is_market) = (options.shell.clone(), options.timeout, placer.is_market());
+        let (shell, timeout, is_market) = (stored::rooted(&options.shell), options.timeout, placer.is_market());
         Ok((
             Setup { capacities, folder: folder.into_os_string(), shell: shell.into(), timeout, is_market },
             commands,
@@ -65,7 +68,13 @@ pub fn dispatch(
     cluster.broadcast(&mut postcard::to_stdvec(&setup).expect("a setup has no map or unsized part"));
     let mut mailbox = Mailbox::new(cluster, &setup);
     let agents = Agents::new(&setup, cluster, Some(journal.output_folder()), &mut mailbox);
-    Master::new(options, &setup, commands, placer, journal, mailbox).run(agents, interrupt, observe)
+    let mut master = Master::new(options, &setup, commands, placer, journal, mailbox);
+    let outcome = master.run(agents, interrupt, &mut observe);
+    if let (Err(error), Some(_)) = (&outcome, master.lost_agent()) {
+        observe(Event::Note(&error.to_string()));
+        cluster.abort();
+    }
+    outcome
 }
 
 /// On every rank but the master: runs the jobs that it sends, until it is done.
@@ -79,6 +88,12 @@ pub fn serve(cluster: &Cluster, interrupt: &AtomicBool) -> Result<()> {
         let mut agents = Agents::new(&setup, cluster, None, &mut mailbox);
         while !agents.are_dismissed() {
             agents.serve(&mut mailbox, Duration::MAX, interrupt);
+            // The master enforces the time-out of its own jobs. It gets longer than an agent, as it writes to a disk.
+            let silence = agents.silence.grow();
+            if setup.timeout.is_some_and(|timeout| silence > timeout.saturating_add(3 * pulse::PATIENCE)) {
+                let cause = "rank 0 has not been heard from for longer than --timeout; `--resume` runs what is left";
+                return Err(Error::Failed(cause.to_owned()));
+            }
         }
     }
     Ok(())

@@ -20,13 +20,6 @@ pub(super) struct Monitor {
 }
 
 impl Monitor {
-    /// The GiB of this host, or of its container.
-    pub fn memory(&mut self) -> f64 {
-        self.system.refresh_memory();
-        let limit = self.system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory);
-        self.system.total_memory().min(limit) as f64 / GIB
-    }
-
     fn look(&mut self) {
         let wanted = ProcessRefreshKind::nothing().with_cpu().with_memory().without_tasks();
         self.system.refresh_processes_specifics(ProcessesToUpdate::All, true, wanted);

@@ -6,10 +6,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::agent::Capacity;
-use super::journal::{LEARNED, OPTIONS};
+use super::journal::LEARNED;
 use crate::engine::Cluster;
-use crate::input::read_text;
-use crate::run::{FORMAT, POLICY, check_format};
+use crate::run::POLICY;
 use crate::{Error, Result};
 
 const MAX_AGENTS: usize = 4096;
@@ -28,6 +27,9 @@ pub struct Options {
     /// The folder for the log and the output, or `None` for a new one in `runs/`.
     #[serde(skip)]
     pub out: Option<PathBuf>,
+    /// Where the jobs run, or `None` for the current folder.
+    #[serde(skip)]
+    pub folder: Option<PathBuf>,
     /// Whether to skip the jobs that `out` has logged as done.
     #[serde(skip)]
     pub resumes: bool,
@@ -52,12 +54,6 @@ pub struct Options {
     pub seed: u64,
 }
 
-#[derive(Serialize, Deserialize)]
-struct Stored<O> {
-    format: u32,
-    options: O,
-}
-
 impl Options {
     /// The command line's defaults.
     pub fn new(commands: impl Into<PathBuf>) -> Self {
@@ -66,6 +62,7 @@ impl Options {
             policy: "llf-tracked".to_owned(),
             learns: false,
             out: None,
+            folder: None,
             resumes: false,
             slots: Vec::new(),
             cpus: Vec::new(),
@@ -79,23 +76,26 @@ impl Options {
         }
     }
 
-    /// Continues the dispatch in `out`, with the options of its last sitting.
+    /// Continues the dispatch in `out`, with the options of its last sitting and in the same folder.
     pub fn resuming(commands: impl Into<PathBuf>, out: &Path) -> Result<Self> {
-        let (path, defaults) = (out.join(OPTIONS), Self::new(commands));
-        let stored = if path.exists() {
-            let text = read_text(&path, 1)?;
-            let stored: Stored<Self> = serde_json::from_str(&text).map_err(|cause| Error::in_file(&path, cause))?;
-            check_format(&path, stored.format)?;
-            stored.options
-        } else {
-            defaults.clone()
-        };
-        Ok(Self { commands: defaults.commands, out: Some(out.to_owned()), resumes: true, ..stored })
+        Self::resuming_with(commands, out, None, None)
     }
 
-    /// What [`resuming`](Self::resuming) reads.
-    pub(super) fn to_stored(&self) -> Result<String> {
-        serde_json::to_string_pretty(&Stored { format: FORMAT, options: self }).map_err(Error::input)
+    /// The same with another shell or folder for the jobs. Those of someone else's dispatch are not taken on trust.
+    pub fn resuming_with(
+        commands: impl Into<PathBuf>,
+        out: &Path,
+        shell: Option<PathBuf>,
+        folder: Option<PathBuf>,
+    ) -> Result<Self> {
+        let stored = super::stored::read(out, shell, folder)?;
+        Ok(Self { commands: commands.into(), out: Some(out.to_owned()), resumes: true, ..stored })
+    }
+
+    pub(super) fn working_folder(&self) -> Result<PathBuf> {
+        let folder = self.folder.as_deref().unwrap_or(Path::new("."));
+        let found = folder.join(".").canonicalize();
+        found.map_err(|cause| Error::in_file(folder, format!("the jobs cannot run here: {cause}; give --folder")))
     }
 
     /// A policy that learns is resumed with what it has learned.

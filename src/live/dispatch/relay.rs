@@ -4,49 +4,54 @@ use std::io::Result;
 use std::ops::Range;
 use std::os::fd::OwnedFd;
 use std::process::Child;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{ioctl_fionread, read, retry_on_intr};
 use wait4::{ResUse, Wait4};
 
-/// How often a job is looked at while its pipes are open and silent, slower the longer it has run. A process in
-/// the background can outlast it.
+/// How often a job is looked at while it is silent, slower the longer it has run.
 const PATIENCE: Range<Duration> = Duration::from_millis(2)..Duration::from_millis(100);
 
 /// The open ones of standard output (0) and error (1).
 type Pipes = Vec<(usize, OwnedFd)>;
 
-static LINGERING: AtomicUsize = AtomicUsize::new(0);
-
-/// The most pipes that can be open for what ended jobs have left in the background.
-pub(super) fn lingering_pipes() -> usize {
-    2 * LINGERING.load(Ordering::Relaxed)
+/// A job's pipes, if it has any, with where their content goes.
+pub(super) struct Relay<S> {
+    pipes: Pipes,
+    send: S,
+    began: Instant,
 }
 
-/// Waits for `child`, and returns once `send` has had all that it wrote to pipes. What it leaves in the
-/// background is passed on later.
-pub(super) fn wait(mut child: Child, send: impl Fn(usize, Vec<u8>) + Send + 'static) -> Result<ResUse> {
-    let ends = [child.stdout.take().map(OwnedFd::from), child.stderr.take().map(OwnedFd::from)];
-    let mut pipes: Pipes = (0..).zip(ends).filter_map(|(stream, end)| Some((stream, end?))).collect();
-    let began = Instant::now();
-    while !pipes.is_empty() {
-        let patience = (began.elapsed() / 8).clamp(PATIENCE.start, PATIENCE.end);
-        pass_on(&mut pipes, Timespec::try_from(patience).ok().as_ref(), &send)?;
-        if let Some(used) = child.try_wait4()? {
-            pass_on(&mut pipes, Some(&Timespec::default()), &send)?;
-            if !pipes.is_empty() {
-                LINGERING.fetch_add(1, Ordering::Relaxed);
-                std::thread::Builder::new().spawn(move || {
-                    while !pipes.is_empty() && pass_on(&mut pipes, None, &send).is_ok() {}
-                    LINGERING.fetch_sub(1, Ordering::Relaxed);
-                })?;
-            }
-            return Ok(used);
-        }
+impl<S: Fn(usize, Vec<u8>)> Relay<S> {
+    pub fn new(child: &mut Child, send: S) -> Self {
+        let ends = [child.stdout.take().map(OwnedFd::from), child.stderr.take().map(OwnedFd::from)];
+        let pipes = (0..).zip(ends).filter_map(|(stream, end)| Some((stream, end?))).collect();
+        Self { pipes, send, began: Instant::now() }
     }
-    child.wait4()
+
+    /// Whether some process may still write.
+    pub fn is_open(&self) -> bool {
+        !self.pipes.is_empty()
+    }
+
+    /// Waits a little for output, and passes it on.
+    pub fn pause(&mut self) -> Result<()> {
+        let patience = (self.began.elapsed() / 8).clamp(PATIENCE.start, PATIENCE.end);
+        pass_on(&mut self.pipes, Timespec::try_from(patience).ok().as_ref(), &self.send)
+    }
+
+    /// Passes output on until `child` has ended.
+    pub fn wait(&mut self, mut child: Child) -> Result<ResUse> {
+        while self.is_open() {
+            self.pause()?;
+            if let Some(used) = child.try_wait4()? {
+                pass_on(&mut self.pipes, Some(&Timespec::default()), &self.send)?;
+                return Ok(used);
+            }
+        }
+        child.wait4()
+    }
 }
 
 /// Empties each pipe once, and drops those that have closed.

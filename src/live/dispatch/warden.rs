@@ -1,6 +1,6 @@
-//! Sees to it that no process of a rank's jobs is left, through the shells of `guard.sh` and `sweep.sh`.
+//! Sees to it that no process of a job that is stopped is left, through the shells of `guard.sh` and `sweep.sh`.
 
-use std::io::{PipeReader, PipeWriter, Result};
+use std::io::{PipeReader, PipeWriter, Result, Write};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 
@@ -10,8 +10,9 @@ use crate::engine::leave_launcher;
 const GROUPS_IN_A_SWEEP: usize = 4096;
 
 pub(super) struct Warden {
-    /// Nothing is written to it. It closes with this process, which sets off every guard and the last sweep.
+    /// Nothing is written to it. It closes with this process, which sets off every guard.
     lifeline: (PipeReader, Option<PipeWriter>),
+    /// Its input closes in the same way.
     last_sweep: Child,
     sweeps: Vec<Child>,
 }
@@ -29,16 +30,37 @@ fn start(script: &str, groups: &[u32], input: impl Into<Stdio>) -> Result<Child>
     leave_launcher(&mut command).stdin(input).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0).spawn()
 }
 
+/// Linux has not enforced this limit since 2.4. Every descendant inherits it, and no batch system hands it on.
+fn mark_lineage() {
+    #[cfg(target_os = "linux")]
+    {
+        use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+        let current = Some((1 << 30) + u64::from(std::process::id()));
+        // Under a lower hard limit, the sweeps go by the environment alone.
+        let _ = setrlimit(Resource::Locks, Rlimit { current, ..getrlimit(Resource::Locks) });
+    }
+}
+
 impl Warden {
     pub fn new() -> Result<Self> {
         let (reader, writer) = std::io::pipe()?;
-        let last_sweep = start(include_str!("sweep.sh"), &[], reader.try_clone()?)?;
+        mark_lineage();
+        let last_sweep = start(include_str!("sweep.sh"), &[], Stdio::piped())?;
         Ok(Self { lifeline: (reader, Some(writer)), last_sweep, sweeps: Vec::new() })
     }
 
     pub fn guard(&self) -> Result<Guard> {
         let process = start(include_str!("guard.sh"), &[], self.lifeline.0.try_clone()?)?;
         Ok(Guard { mark: format!("{}.{}", self.last_sweep.id(), process.id()), process })
+    }
+
+    /// Gives up a guard whose last job has left a daemon, which no sweep is to find by that guard's mark.
+    pub fn retire(&self, mut guard: Guard) {
+        if let Some(mut spared) = self.last_sweep.stdin.as_ref() {
+            // If the last sweep has been killed, it ends nothing anyway.
+            let _ = writeln!(spared, "{}", guard.process.id());
+        }
+        let _ = guard.process.kill();
     }
 
     /// Begins to end these groups, their guards last. A sweep reads all of `/proc`, so groups share one.
