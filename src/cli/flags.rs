@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
-use dividend::run::keys::{self, Form, Key};
+use dividend::run::keys::{self, Form, Key, PROGRAMS};
 use dividend::run::{KINDS, Kind};
 
 /// The commands that stop in good order on a signal.
@@ -49,8 +49,13 @@ pub fn command() -> Command {
             .subcommand_value_name("PROBLEM")
             .subcommands(KINDS.iter().map(problem))
     };
-    let moved_inputs =
-        || any_problem(Key::is_path).into_iter().map(|flag| flag.help("Where the run's input file is now"));
+    let moved_inputs = || {
+        let help = |flag: Arg| match PROGRAMS.contains(&flag.get_id().as_str()) {
+            true => flag.help("The run's own value, to allow the code that someone else's run names"),
+            false => flag.help("Where the run's input file is now"),
+        };
+        any_problem(|key| key.is_path() || PROGRAMS.contains(&key.name)).into_iter().map(help)
+    };
     let command = Command::new("dividend")
         .about("Parallel reinforcement learning on threads or MPI")
         .version(env!("CARGO_PKG_VERSION"))

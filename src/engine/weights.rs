@@ -86,7 +86,8 @@ impl Weights {
             let view = TensorView::new(tensor.dtype, tensor.shape.clone(), &tensor.bytes);
             (name, view.expect("`with` checks shapes"))
         });
-        safetensors::serialize(views, Some(metadata)).expect("names and shapes make a small header")
+        let file = safetensors::serialize(views, Some(metadata));
+        with_sorted_metadata(file.expect("names and shapes make a small header"))
     }
 
     pub(crate) fn from_safetensors(bytes: &[u8]) -> Result<(Self, HashMap<String, String>)> {
@@ -97,4 +98,15 @@ impl Weights {
         });
         Ok((Self { tensors: tensors.collect() }, header.metadata().clone().unwrap_or_default()))
     }
+}
+
+/// The library writes the metadata in the order of a hash map, which differs from one process to the next.
+fn with_sorted_metadata(mut file: Vec<u8>) -> Vec<u8> {
+    let (length, rest) = file.split_first_chunk_mut().expect("a file begins with its header's length");
+    let text = &mut rest[..u64::from_le_bytes(*length) as usize];
+    let mut header: serde_json::Value = serde_json::from_slice(text).expect("the library writes JSON");
+    header.get_mut("__metadata__").into_iter().for_each(serde_json::Value::sort_all_objects);
+    // It is as long as before, so the spaces that pad it stay.
+    serde_json::to_writer(text, &header).expect("the same entries take the same room");
+    file
 }

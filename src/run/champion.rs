@@ -18,8 +18,12 @@ pub(super) struct Champion {
 }
 
 impl Champion {
+    pub fn score(&self) -> Option<f64> {
+        self.score
+    }
+
     pub fn is_above(&self, point: &CurvePoint) -> bool {
-        self.score > Some(point.metrics.0[0].mean)
+        self.score > point.metrics.0.first().map(|metric| metric.mean)
     }
 
     pub fn challenge(&mut self, point: &CurvePoint, policy: &Weights) {

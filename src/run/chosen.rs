@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::folder::{self, CONFIG};
+use super::folder;
 use super::problem::Policy;
 use super::{Config, Kind};
 use crate::engine::Weights;
@@ -15,7 +15,7 @@ pub(crate) enum Chosen {
 }
 
 pub(super) fn config_of(run: &Path) -> Result<Config> {
-    Config::from_file(&folder::file_of(run, CONFIG)?, None)
+    super::kept_config::read(run)
 }
 
 impl Chosen {

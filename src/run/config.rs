@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use toml::{Spanned, Table, Value};
 
 use super::checkpoint::Header;
+use super::kept_config::{self, WRITTEN_IN};
 use super::keys::{self, Form, Key};
 use super::setting::Setting;
 use super::{FORMAT, KINDS, Kind, check_format};
@@ -25,6 +26,8 @@ struct Given {
     /// `None` for a flag.
     place: Option<Place>,
     was_read: bool,
+    /// It names a program, in a run's folder that this user has not signed.
+    is_foreign: bool,
 }
 
 /// The settings of a run.
@@ -38,6 +41,8 @@ struct Given {
 #[derive(Clone)]
 pub struct Config {
     kind: &'static Kind,
+    /// Of the file that it was read from.
+    format: u32,
     given: Vec<Given>,
     resolved: Table,
     notes: Vec<String>,
@@ -90,7 +95,7 @@ impl Config {
                 let names: Vec<_> = KINDS.iter().map(|kind| kind.name).collect();
                 Error::Input(format!("unknown problem `{problem}`: expected one of {}", names.join(", ")))
             })?;
-        Ok(Self { kind, given: Vec::new(), resolved: Table::new(), notes: Vec::new() })
+        Ok(Self { kind, format: FORMAT, given: Vec::new(), resolved: Table::new(), notes: Vec::new() })
     }
 
     /// Reads a config file. It need not name its problem if `problem` does.
@@ -114,11 +119,13 @@ impl Config {
         path: &Path,
         problem: Option<&str>,
     ) -> Result<Self> {
+        let mut version = FORMAT;
         if let Some((_, format, place)) = entries.iter().find(|(name, ..)| name == "format").cloned() {
             let format = as_typed(&format).parse();
             let format = format.map_err(|_| located(Some(&place), "`format` must be a version number"))?;
             check_format(path, format)?;
             super::migrate::config(format, &mut entries, &place);
+            version = format;
         }
         let entry = |wanted: &str| entries.iter().find(|(name, ..)| name == wanted);
         let mut config = match (entry("problem"), problem) {
@@ -129,10 +136,64 @@ impl Config {
             (None, Some(problem)) => Self::new(problem)?,
             (None, None) => return Err(Error::in_file(path, "a line such as `problem = \"maze\"` is missing")),
         };
-        for (name, value, place) in entries.into_iter().filter(|(name, ..)| name != "format" && name != "problem") {
+        let written_in = entry(WRITTEN_IN).map(|(_, folder, _)| PathBuf::from(as_typed(folder)));
+        let is_setting = |name: &str| !["format", "problem", WRITTEN_IN].contains(&name);
+        for (name, value, place) in entries.into_iter().filter(|(name, ..)| is_setting(name)) {
             config.give(&name, value, Some(place))?;
         }
+        config.format = version;
+        config.follow_move(written_in.as_deref(), &path.with_file_name(""));
         Ok(config)
+    }
+
+    /// Points the paths of a run's config at the files that have been moved or copied along with its `folder`.
+    fn follow_move(&mut self, written_in: Option<&Path>, folder: &Path) {
+        for Given { key, value, .. } in self.given.iter_mut().filter(|given| given.key.is_path()) {
+            let follow = |value: &mut Value| {
+                let file = PathBuf::from(as_typed(value));
+                // A program is trusted by its old path, so it is not exchanged while that is there.
+                let moved = match written_in {
+                    _ if file.is_relative() || key.form == Form::Program && file.exists() => None,
+                    Some(written_in) => kept_config::moved_along(&file, written_in, folder),
+                    None if self.format == 1 && !file.exists() => kept_config::found_nearby(&file, folder),
+                    None => None,
+                };
+                moved.into_iter().for_each(|moved| *value = moved.display().to_string().into());
+            };
+            match value {
+                Value::Array(paths) => paths.iter_mut().for_each(follow),
+                path => follow(path),
+            }
+        }
+    }
+
+    pub(super) fn format(&self) -> u32 {
+        self.format
+    }
+
+    pub(super) fn has_paths(&self) -> bool {
+        self.given.iter().any(|given| given.key.is_path() && as_typed(&given.value).contains('/'))
+    }
+
+    /// A setting's value as it would be typed, if it is given.
+    pub(super) fn typed(&self, key: &Key) -> Option<String> {
+        self.given.iter().find(|given| given.key.name == key.name).map(|given| as_typed(&given.value))
+    }
+
+    /// Makes it an error to ask for this setting, unless another config gives it too.
+    pub(super) fn distrust(&mut self, name: &str) {
+        self.given.iter_mut().filter(|given| given.key.name == name).for_each(|given| given.is_foreign = true);
+    }
+
+    fn check_trust(&self, key: &Key) -> Result<()> {
+        let foreign = || self.given.iter().filter(|given| given.is_foreign);
+        if !foreign().any(|given| given.key.name == key.name) {
+            return Ok(());
+        }
+        let flags = Vec::from_iter(foreign().map(|given| format!("--{}", given.key.name))).join(" and ");
+        let cause =
+            format!("this would run code, and the run is not signed by you: if you trust it, give {flags} yourself");
+        Err(self.fault(key, cause))
     }
 
     /// The problem.
@@ -169,7 +230,7 @@ impl Config {
             value = Value::Array(earlier.cloned().chain(items(&value).iter().map(rooted)).collect());
         }
         self.given.retain(|given| given.key.name != name);
-        self.given.push(Given { key, value, place, was_read: false });
+        self.given.push(Given { key, value, place, was_read: false, is_foreign: false });
         Ok(())
     }
 
@@ -183,20 +244,18 @@ impl Config {
     }
 
     /// The config of a run that began with `header`, with these changes to its budget, threads and files' places.
-    pub(super) fn continuing(self, header: &Header, run: &Path) -> Result<Self> {
-        let stored = Self::from_toml(&header.config, &run.join(super::CONFIG))?;
+    /// Edits to the run's `config.toml` count as such changes.
+    pub(super) fn continuing(mut self, header: &Header, run: &Path) -> Result<Self> {
+        let stored = kept_config::parse(run, super::folder::CHECKPOINT, &header.config)?;
         if stored.kind.name != self.kind.name {
             return Err(Error::in_file(run, format!("this run is of {}", stored.kind.name)));
         }
-        let is_as_stored = |given: &Given| {
-            stored
-                .given
-                .iter()
-                .any(|old| old.key.name == given.key.name && as_typed(&old.value) == as_typed(&given.value))
-        };
+        let edits = kept_config::edits(run, &stored, header.totals.rounds)?;
+        self = self.over(edits);
         let may_change = |key: &Key| key.is_among(keys::BUDGET) || key.is_path();
-        if let Some(given) = self.given.iter().find(|given| !may_change(given.key) && !is_as_stored(given)) {
-            return Err(self.fault(given.key, "cannot change once a run has begun"));
+        if let Some(key) = self.given_keys().find(|key| !may_change(key) && self.typed(key) != stored.typed(key)) {
+            let before = stored.typed(key).map_or("without it".to_owned(), |value| format!("with {value:.80}"));
+            return Err(self.fault(key, format!("cannot change once a run has begun, and this one began {before}")));
         }
         let extends = self.given_keys().any(|key| key.is_among(&[keys::STEPS, keys::EPISODES]));
         let ends_sooner = [keys::ROUNDS, keys::TIME_LIMIT, keys::UNTIL_CONVERGED];
@@ -239,6 +298,7 @@ impl Config {
     }
 
     pub(super) fn get<T: Setting>(&mut self, key: &Key) -> Result<Option<T>> {
+        self.check_trust(key)?;
         let parsed = self.take(key).map(|value| T::parse(as_typed(&value).trim())).transpose();
         Ok(parsed.map_err(|cause| self.fault(key, cause))?.map(|value| self.record(key, value)))
     }

@@ -10,11 +10,12 @@ use super::champion::Champion;
 use super::checkpoint::{self, Header, Reader};
 use super::evaluator::Evaluator;
 use super::folder::{CHECKPOINT, CONFIG, Folder, METRICS, POLICY, REPORT};
+use super::incumbent::Incumbent;
 use super::keys::{EPISODES, OUT, STEPS, THREADS};
 use super::plan::Plan;
 use super::problem::Problem;
 use super::train::Training;
-use super::{Config, Metrics, Summary, migrate};
+use super::{Config, Metrics, Summary, kept_config, migrate};
 use crate::engine::{Cluster, Totals, Weights};
 use crate::input::Inputs;
 use crate::{Error, Result};
@@ -164,7 +165,7 @@ impl<'a> Driver<'a> {
                     None => Folder::claim_new(&format!("{}-{}", config.kind().name, recipe.algo))?,
                 };
                 checkpoint::write(&folder.path().join(CHECKPOINT), &header, None)?;
-                folder.write(CONFIG, &header.config)?;
+                kept_config::write(&folder, &header.config)?.into_iter().for_each(|note| config.note(note));
                 (Some(folder), None)
             }
             Home::Resumed(folder, stored, reader) => {
@@ -200,6 +201,11 @@ impl<'a> Driver<'a> {
             engine.restore(header.totals, state)?;
             champion = champion.map(|_| reader.value()).transpose()?;
         }
+        let incumbent = champion.as_ref().zip(folder.as_ref()).filter(|_| header.totals.rounds > 0);
+        let incumbent = incumbent.and_then(|(champion, folder)| {
+            let policy = super::folder::read_policy(folder.path()).ok()?;
+            Some(Incumbent { policy, champion_score: champion.score(), score: None })
+        });
         if let Some(folder) = &folder {
             folder.log(&format!("from round {}: {opening}", header.totals.rounds))?;
         }
@@ -211,6 +217,7 @@ impl<'a> Driver<'a> {
             kind: config.kind(),
             plan,
             champion,
+            incumbent,
             header,
             folder,
             is_unsaved,

@@ -210,6 +210,12 @@ impl Driver<'_> {
     /// Writes a run's report afresh from its last checkpoint, also while it runs, and returns its path.
     pub fn report(&mut self, run: &Path, changes: &[(String, String)]) -> Result<PathBuf> {
         let (header, _) = Reader::of_run(run)?;
+        if !run.join(folder::POLICY).exists() {
+            let title = run.file_name().unwrap_or(run.as_os_str()).to_string_lossy();
+            let page = Page::new(&title).text("The run has just begun. It has a policy from its next checkpoint on.");
+            let path = run.join(REPORT);
+            return folder::write_file(&path, page.config(&header.config).into_html().as_bytes()).map(|()| path);
+        }
         let stored = stored_problem(run)?;
         let mut config = Config::from_flags(stored.kind().name, None, changes)?.over(stored);
         let loaded = Loaded::new(&mut config, Inputs::default())?;

@@ -95,3 +95,5 @@ pub const BUDGET: &[Key] = &[EPISODES, STEPS, ROUNDS, TIME_LIMIT, UNTIL_CONVERGE
 pub const SPEED: &[Key] = &[THREADS];
 /// Where results go.
 pub const OUTPUT: &[Key] = &[OUT];
+/// The names of the settings that can make code run. Those in someone else's run count only if they are given again.
+pub const PROGRAMS: [&str; 4] = ["python", "id", "wrappers", "env-args"];

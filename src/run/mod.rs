@@ -14,6 +14,8 @@ mod evaluate;
 mod evaluator;
 mod experiment;
 mod folder;
+mod incumbent;
+mod kept_config;
 pub mod keys;
 mod metrics;
 mod migrate;

@@ -7,7 +7,8 @@ use super::champion::Champion;
 use super::checkpoint::{self, Header};
 use super::curve::Purpose;
 use super::evaluator::{Ending, Evaluated, Evaluator, Patience};
-use super::folder::{CHECKPOINT, CONFIG, Folder, METRICS, REPORT};
+use super::folder::{CHECKPOINT, Folder, METRICS, REPORT};
+use super::incumbent::{Incumbent, best_known};
 use super::plan::{Plan, has_few_bits};
 use super::problem::{Policy, Problem, Sample};
 use super::summary::CurvePoint;
@@ -28,6 +29,7 @@ pub(super) struct Training<'a> {
     pub kind: &'static Kind,
     pub plan: Plan,
     pub champion: Option<Champion>,
+    pub incumbent: Option<Incumbent>,
     pub header: Header,
     pub folder: Option<Folder>,
     /// Whether the config differs from the checkpoint's, as after a new budget.
@@ -41,7 +43,7 @@ pub(super) struct Training<'a> {
 struct Conclusion {
     /// Empty if the evaluation was interrupted.
     metrics: Metrics,
-    /// The champion's policy, if it is better than the last.
+    /// An earlier policy, if it is better than the last.
     better: Option<Weights>,
     picture: Option<Picture>,
 }
@@ -67,10 +69,16 @@ impl Training<'_> {
 
         let mut curve = self.header.curve.clone();
         let Conclusion { metrics, better, picture } = self.conclude(&algo, &mut curve)?;
-        if let Some((better, champion)) = better.zip(self.champion.as_ref()) {
-            let note = format!("the policy is that of step {}, which did better than the last", champion.steps);
-            (driver.observe)(Event::Note(&note));
-            (model_digest, policy) = (better.digest(), better);
+        if let Some(champion) = &self.champion {
+            if let Some(better) = better.filter(|better| better.digest() != policy.digest()) {
+                let is_champions = champion.policy().is_ok_and(|own| own.digest() == better.digest());
+                let origin =
+                    if is_champions { format!("step {}", champion.steps) } else { "an earlier sitting".into() };
+                (driver.observe)(Event::Note(&format!(
+                    "the policy is that of {origin}, which did better than the last"
+                )));
+                (model_digest, policy) = (better.digest(), better);
+            }
             self.folder.iter().try_for_each(|folder| folder.write_policy(&policy, self.kind.name))?;
         }
         let was_cut_short = matches!(stopped, Stop::TimeLimit | Stop::Interrupted);
@@ -98,7 +106,7 @@ impl Training<'_> {
             if was_cut_short {
                 config = with_rounds(&config, summary.totals.rounds);
             }
-            folder.write(CONFIG, &config)?;
+            super::kept_config::write(folder, &config)?;
             folder.write(METRICS, curve_table(&summary.curve).to_csv())?;
             let is_undrawn = problem.draws_outcomes().is_none();
             if let Some(picture) = drawn.or(picture.map(Ok)).or_else(|| is_undrawn.then(|| draw(&policy))) {
@@ -128,7 +136,9 @@ impl Training<'_> {
         }
         let last = self.policy()?;
         if !curve.last().is_some_and(is_last) {
-            let Some(metrics) = self.score(&last, curve_sample)? else { return Ok(Conclusion::default()) };
+            let Some(metrics) = self.score(&last, curve_sample)? else {
+                return Ok(Conclusion { better: self.best_known()?, ..Conclusion::default() });
+            };
             curve.push(CurvePoint { totals: *self.engine.totals(), metrics });
         }
         let point = &curve[curve.len() - 1];
@@ -146,17 +156,46 @@ impl Training<'_> {
         Ok(Conclusion { metrics: metrics.remove(0), better, picture })
     }
 
-    /// The champion's policy, if that beats `last`, which is at `point`, on the curve and then on the checking sample.
+    /// The policy that beats `last`, which is at `point`, on the checking sample: the incumbent, or the champion if
+    /// it is also above `last` on the curve.
     fn better_than(&mut self, last: &Weights, point: &CurvePoint) -> Result<Option<Weights>> {
-        let challenger = self.champion.as_ref().filter(|champion| champion.is_above(point));
-        let Some((champion, sample)) = challenger.zip(self.problem.checking_sample(self.plan.sample)) else {
+        let Some(sample) = self.problem.checking_sample(self.plan.sample) else { return Ok(None) };
+        let challenger = self.champion.as_ref().filter(|champion| champion.is_above(point)).map(Champion::policy);
+        let incumbent = self.incumbent.as_ref().map(|incumbent| incumbent.policy.clone());
+        let mut rivals = Vec::from_iter(challenger.transpose()?.into_iter().chain(incumbent));
+        rivals.retain(|rival| rival.digest() != last.digest());
+        rivals.dedup_by_key(|rival| rival.digest());
+        if rivals.is_empty() {
             return Ok(None);
+        }
+        let (mut best, mut best_score) = (None, None);
+        for candidate in [None].into_iter().chain(rivals.into_iter().map(Some)) {
+            // Without the check, the curve decides.
+            let Some(metrics) = self.score(candidate.as_ref().unwrap_or(last), sample)? else {
+                return self.best_known();
+            };
+            if Some(metrics.0[0].mean) > best_score {
+                (best, best_score) = (candidate, Some(metrics.0[0].mean));
+            }
+        }
+        Ok(best)
+    }
+
+    fn best_known(&self) -> Result<Option<Weights>> {
+        best_known(self.champion.as_ref(), self.incumbent.as_ref())
+    }
+
+    /// Scores the incumbent on the curve's episodes, once there is a new champion to compare it with.
+    fn score_incumbent(&mut self) -> Result<()> {
+        let is_due = |(incumbent, champion): &(&Incumbent, &Champion)| {
+            incumbent.score.is_none() && incumbent.is_challenged_by(champion)
         };
-        let own = champion.policy()?;
-        let first_metric = |metrics: Metrics| metrics.0[0].mean;
-        let scores = self.score(&own, sample)?.map(first_metric).zip(self.score(last, sample)?.map(first_metric));
-        // Without the check, the curve decides.
-        Ok(scores.is_none_or(|(own, last)| own > last).then_some(own))
+        if let Some((incumbent, _)) = self.incumbent.as_ref().zip(self.champion.as_ref()).filter(is_due) {
+            let metrics = self.score(&incumbent.policy.clone(), self.problem.curve_sample(self.plan.sample))?;
+            let score = metrics.map(|metrics| metrics.0[0].mean);
+            self.incumbent.iter_mut().for_each(|incumbent| incumbent.score = score);
+        }
+        Ok(())
     }
 
     fn learn(&mut self, driver: &mut Driver, checkpointing: &mut Duration) -> Result<Stop> {
@@ -172,6 +211,7 @@ impl Training<'_> {
                 return Ok(stop);
             }
             if self.folder.is_some() && began.elapsed() >= next_checkpoint {
+                self.score_incumbent().map_err(|error| self.keep_policy(error))?;
                 let policy = self.problem.complete(self.engine.weights()?);
                 let cost = self.save(&policy)?;
                 *checkpointing += cost;
@@ -306,8 +346,13 @@ impl Training<'_> {
         let began = Instant::now();
         if let Some(folder) = &self.folder {
             let state = Some((&mut self.engine, self.champion.as_ref())).filter(|_| self.header.totals.rounds > 0);
-            checkpoint::write(&folder.path().join(CHECKPOINT), &self.header, state)?;
-            folder.write_policy(policy, self.kind.name)?;
+            let write = || checkpoint::write(&folder.path().join(CHECKPOINT), &self.header, state);
+            if std::mem::take(&mut self.is_unsaved) {
+                super::kept_config::change(folder, &self.header.config, write)?;
+            } else {
+                write()?;
+            }
+            folder.write_policy(self.best_known()?.as_ref().unwrap_or(policy), self.kind.name)?;
             folder.write(METRICS, curve_table(&self.header.curve).to_csv())?;
         }
         Ok(began.elapsed())
@@ -315,17 +360,18 @@ impl Training<'_> {
 
     /// After a failed round the workers are spoilt, but the learner still has the last good model.
     fn keep_policy(&mut self, error: Error) -> Error {
-        let policy = self.engine.weights().map(|weights| self.problem.complete(weights));
+        let last = self.engine.weights().map(|weights| self.problem.complete(weights));
+        let (policy, which) = match self.best_known().transpose() {
+            Some(best) => (best, "the best policy so far".to_owned()),
+            None => (last, format!("the last good policy, of round {},", self.header.totals.rounds)),
+        };
         let Some(folder) = &self.folder else { return error };
-        let (round, metrics) = (self.header.totals.rounds, curve_table(&self.header.curve).to_csv());
+        let metrics = curve_table(&self.header.curve).to_csv();
         match policy
             .and_then(|policy| folder.write_policy(&policy, self.kind.name))
             .and_then(|()| folder.write(METRICS, metrics))
         {
-            Ok(()) => Error::Failed(format!(
-                "{error}; the last good policy, of round {round}, is in {}",
-                folder.path().display()
-            )),
+            Ok(()) => Error::Failed(format!("{error}; {which} is in {}", folder.path().display())),
             Err(also) => Error::Failed(format!("{error}; {also}")),
         }
     }

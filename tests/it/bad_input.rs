@@ -13,7 +13,7 @@ pub const CASES: &[(&str, &str)] = &[
     ("train maze --size 100000", "past the limit of 8192"),
     ("train maze --goal 500,1", "outside the 101×101 map"),
     ("train maze --map missing.map", "missing.map: No such file"),
-    ("train maze --map /dev/zero", "larger than the limit"),
+    ("train maze --map /dev/zero", "longer than the limit"),
     ("train maze --size 2001 --algo ps-v4 --workers 4096", "GiB"),
     ("train maze --algo ps-v9", "expected one of ps-best, ps, ps-v1"),
     ("train maze --algo ps --workers 4", "ps is sequential"),

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::support::{BINARY, Sandbox, json_of, metric, skip};
+use crate::support::{BINARY, Sandbox, json_of, metric, signal, skip, start};
 
 #[test]
 fn the_examples_learn_and_resume_to_one_model_on_threads_and_on_ranks() {
@@ -26,6 +26,11 @@ fn the_examples_learn_and_resume_to_one_model_on_threads_and_on_ranks() {
         let resumed =
             json_of(rest.arg(&program).args(["workers=4", "out=run", &format!("steps={}", unbroken["steps"])]));
         assert_eq!(resumed["model_digest"], unbroken["model_digest"], "{name}");
+        let child = start(sandbox.program(&program).args(["out=endless", "steps=1e15"]), &sandbox.path("endless"));
+        signal("USR1", child.id());
+        let stopped: serde_json::Value = serde_json::from_slice(&child.wait_with_output().unwrap().stdout).unwrap();
+        let kept = json_of(sandbox.program(&program).args(["out=endless", "time-limit=0s"]));
+        assert_eq!((&stopped["stopped"], &stopped["model_digest"]), (&"interrupted".into(), &kept["model_digest"]));
         sandbox.fails("eval run", 2, "only that program can use it");
     }
 }

@@ -6,6 +6,7 @@ mod dispatch;
 mod docs;
 mod examples;
 mod experiments;
+mod folders;
 mod fuzz;
 mod gym;
 mod gym_faults;

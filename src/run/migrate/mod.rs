@@ -48,12 +48,17 @@ pub(super) fn config(format: u32, entries: &mut Vec<(String, Value, Place)>, pla
     let value = |wanted: &str| entries.iter().find(|(name, ..)| name == wanted).map(|(_, value, _)| as_typed(value));
     let slips = value("slip").and_then(|slip| slip.parse().ok()).is_some_and(|slip: f64| slip > 0.0);
     let lacks_momentum = sarsa::lacks_momentum(value);
+    // These decide which episodes a Gymnasium run is evaluated on, and how long they are.
+    let episodes = [("seed-bits", Value::from(63)), ("own-limit", false.into())];
+    let was_gym = format == 1 && value("problem").is_some_and(|problem| problem == "gym");
+    let episodes = Vec::from_iter(episodes.into_iter().filter(|(name, _)| was_gym && value(name).is_none()));
     if format == 1 && slips && value("eval-streams").is_none() {
         entries.push(("eval-streams".to_owned(), "one".into(), place.clone()));
     }
     if format == 1 && lacks_momentum {
         entries.push(("momentum".to_owned(), 0.0.into(), place.clone()));
     }
+    entries.extend(episodes.into_iter().map(|(name, value)| (name.to_owned(), value, place.clone())));
 }
 
 /// Reads a block that an earlier release wrote.

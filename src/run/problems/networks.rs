@@ -4,7 +4,7 @@ use super::td::{ALPHA, GAMMA};
 use crate::Result;
 use crate::learn::deep::Settings;
 use crate::run::Config;
-use crate::run::keys::{Key, STEPS};
+use crate::run::keys::{EPISODES, Key, ROUNDS, STEPS, TIME_LIMIT};
 
 pub(super) const HIDDEN: Key = Key::new("hidden", "N,N", "Widths of a deep network's hidden layers");
 pub(super) const BATCH: Key = Key::new("batch", "N", "Transitions in a batch or a rollout");
@@ -43,7 +43,9 @@ pub(super) fn bytes_per_worker(
     default_steps: u64,
     workers: usize,
 ) -> Result<usize> {
-    let own_steps = (config.get(&STEPS)?.unwrap_or(default_steps) / workers as u64) as usize;
+    let has_other_end = config.given_keys().any(|key| key.is_among(&[EPISODES, ROUNDS, TIME_LIMIT]));
+    let own_steps =
+        (config.get(&STEPS)?.unwrap_or(if has_other_end { u64::MAX } else { default_steps }) / workers as u64) as usize;
     let before_an_update = if replays { settings.update_every as usize } else { settings.batch };
     if own_steps < before_an_update {
         config
