@@ -1,7 +1,7 @@
 //! Moments in a table, whose dates may have the day or the month first.
 
-use super::Row;
 use super::time::moment;
+use super::{Row, Table};
 use crate::{Error, Result};
 
 /// One way to read a table's dates.
@@ -36,4 +36,14 @@ impl Dates {
             readings[self.reading]
         })
     }
+}
+
+/// Refuses times that are a spreadsheet's dates, as the numbers of days behind them, which would pass for seconds.
+pub(crate) fn check_not_days(table: &Table, mut times: impl Iterator<Item = f64> + Clone) -> Result<()> {
+    // The years from 2000 to 2060.
+    if times.clone().all(|time| (36_526.0..58_440.0).contains(&time)) && times.any(|time| time.fract() != 0.0) {
+        let remedy = "save them as dates, or as seconds from 0";
+        return Err(table.fault(format!("the submit times look like a spreadsheet's day numbers: {remedy}")));
+    }
+    Ok(())
 }

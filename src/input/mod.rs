@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{Error, Result};
-pub(crate) use dates::Dates;
+pub(crate) use dates::{Dates, check_not_days};
 pub(crate) use size::gibibytes;
 pub(crate) use table::{LONGEST_HEADER, Row, Table};
 pub(crate) use tally::Tally;

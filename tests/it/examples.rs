@@ -34,3 +34,18 @@ fn the_examples_learn_and_resume_to_one_model_on_threads_and_on_ranks() {
         sandbox.fails("eval run", 2, "only that program can use it");
     }
 }
+
+#[test]
+#[cfg(feature = "mpi")]
+fn a_program_whose_master_aborts_tells_why() {
+    let program = Path::new(BINARY).with_file_name("examples").join("learner");
+    if !program.exists() {
+        return skip("the examples are not built");
+    }
+    // No thread can have a stack of this size.
+    let script =
+        "test $OMPI_COMM_WORLD_RANK = 0 && export RUST_MIN_STACK=1000000000000000; exec $0 workers=4 threads=2";
+    let sandbox = Sandbox::new();
+    let output = crate::support::finish(crate::mpi::launch(&sandbox, 2).args(["sh", "-c", script]).arg(program));
+    assert!(String::from_utf8_lossy(&output.stderr).contains("cannot start 2 threads"), "{output:?}");
+}

@@ -116,6 +116,7 @@ fn no_time_in_a_trace_is_ignored_in_silence() {
     forms.iter().for_each(|text| assert_eq!(trace(text).unwrap().vms, clean.vms, "{text}"));
     assert!(trace("cpu,mem,born,died\n4,8,0,50\n").unwrap().notes[0].contains("not used: born, died"));
     let faults = [
+        ("cpu,mem,start,end\n4,8,45301.25,45302\n", "vms:1: the submit times look like a spreadsheet's day numbers"),
         ("cpu,mem,start,end\n4,8,50,0\n", "vms:2: this VM ends before it starts"),
         ("cpu,mem,at,lt\n4,8,01/02/2024,5\n", "vms:2: \"01/02/2024\" may have the day or the month first"),
     ];

@@ -6,7 +6,7 @@ use std::path::Path;
 use super::aligned::with_bars;
 use super::log::{Entry, Log};
 use crate::input::time::{number, seconds};
-use crate::input::{Dates, Row, Table, gibibytes, line_at, numbered_lines};
+use crate::input::{Dates, Row, Table, check_not_days, gibibytes, line_at, numbered_lines};
 use crate::{Error, Result};
 
 const SWF_FIELDS: usize = 18;
@@ -283,12 +283,6 @@ fn read_rows(table: &Table, columns: &Columns, dates: &mut Dates, path: &Path) -
     {
         return Err(table.fault("many rows look like steps of the job above them: add `JobID` to sacct's --format"));
     }
-    // A spreadsheet shows the dates from 2000 to 2060 as these numbers of days.
-    let is_like_days = log.jobs.iter().all(|job| (36_526.0..58_440.0).contains(&job.submit));
-    if is_like_days && log.jobs.iter().any(|job| job.submit.fract() != 0.0) {
-        return Err(table.fault(
-            "the submit times look like a spreadsheet's day numbers: save them as dates, or as seconds from 0",
-        ));
-    }
+    check_not_days(table, log.jobs.iter().map(|job| job.submit))?;
     log.finish(path, table.header_line)
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::{Size, Trace, Vm};
 use crate::input::time::{number, seconds};
-use crate::input::{Dates, Row, Table, Tally, gibibytes};
+use crate::input::{Dates, Row, Table, Tally, check_not_days, gibibytes};
 use crate::{Error, Result};
 
 const CPU: &[&str] = &["cpu", "cpus", "vcpus", "cores", "flavorvcpus"];
@@ -138,7 +138,11 @@ impl Trace {
         if trace.vms.is_empty() {
             return Err(table.fault("the trace has no create requests"));
         }
+        check_not_days(&table, trace.vms.iter().map(|vm| vm.at))?;
         trace.notes.extend(columns.note_on_unread(&table));
+        if !matches!(columns.deletions, Deletions::Never) && trace.vms.iter().all(|vm| vm.end.is_none()) {
+            trace.notes.push("no VM is ever deleted".to_owned());
+        }
         Ok(trace)
     }
 }
