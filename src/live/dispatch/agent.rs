@@ -13,7 +13,7 @@ use super::mail::{Letter, Mailbox, News, Order};
 use super::market::Stalls;
 use super::monitor::{GIB, Monitor};
 use super::pulse::Silence;
-use super::slot::{Job, Outcome, Slot};
+use super::slot::{Job, Slot};
 use super::warden::Warden;
 use crate::engine::Cluster;
 
@@ -137,7 +137,7 @@ impl<'s> Agents<'s> {
         if interrupt.load(Ordering::Relaxed) && !std::mem::replace(&mut self.host.is_signalled, true) {
             for agent in self.agents.iter_mut().filter(|agent| agent.state == State::Working) {
                 mailbox.tell(agent.number, News::MustStop(None));
-                agent.stop();
+                agent.stop(&self.host);
             }
         }
         match letter? {
@@ -209,7 +209,7 @@ impl Agent {
                 let usage = host.monitor.usage(self.slots.iter().flatten().filter_map(Slot::process));
                 mailbox.tell(self.number, News::Report(usage));
             }
-            (Order::Stop, _) => self.stop(),
+            (Order::Stop, _) => self.stop(host),
             (Order::Brief(job), Some(stalls)) => stalls.brief = Some(job),
             (Order::Drain(is_drained), Some(stalls)) => stalls.set_drained(is_drained),
             (Order::Market(message), Some(stalls)) => next = stalls.receive(message, mailbox),
@@ -233,9 +233,9 @@ impl Agent {
         slot.start(job, files, host.warden())
     }
 
-    fn stop(&mut self) {
+    fn stop(&mut self, host: &Host) {
         self.state = State::Stopping;
-        self.slots.iter_mut().flatten().for_each(|slot| slot.stop(Outcome::Stopped));
+        self.slots.iter_mut().flatten().for_each(|slot| slot.close(host.warden()));
     }
 
     fn tell_if_over(&mut self, place: usize, host: &Host, mailbox: &mut Mailbox) {

@@ -8,6 +8,10 @@ use std::time::{Duration, Instant};
 /// Process ids are given out in rising order, and cannot come full circle in this time.
 const RECENT: Duration = Duration::from_millis(250);
 
+const KERNEL_GROUP: u32 = 0;
+/// The longest that a process is given to change its program.
+const EXEC: Duration = Duration::from_secs(1);
+
 /// By what a job's processes are known.
 pub(super) struct Traces<'a> {
     pub shell: u32,
@@ -33,15 +37,22 @@ struct Status {
     is_zombie: bool,
     group: u32,
     session: u32,
+    /// Even an empty one.
+    has_environment: bool,
 }
 
 impl Status {
     fn of(process: u32) -> Option<Self> {
         let text = fs::read(format!("/proc/{process}/stat")).ok()?;
-        // The fields follow the program's name, which may hold anything: the state, the parent, the group, the session.
-        let mut fields = str::from_utf8(text.rsplit(|&byte| byte == b')').next()?).ok()?.split_whitespace();
-        let is_zombie = fields.next()? == "Z";
-        Some(Self { is_zombie, group: fields.nth(1)?.parse().ok()?, session: fields.next()?.parse().ok()? })
+        // The program's name is the second field, and may hold anything. The rest are numbered as in proc(5).
+        let fields = Vec::from_iter(str::from_utf8(text.rsplit(|&byte| byte == b')').next()?).ok()?.split_whitespace());
+        let field = |number: usize| fields.get(number - 3).copied();
+        Some(Self {
+            is_zombie: field(3)? == "Z",
+            group: field(5)?.parse().ok()?,
+            session: field(6)?.parse().ok()?,
+            has_environment: field(51) != Some("0"),
+        })
     }
 }
 
@@ -80,7 +91,7 @@ impl Traces<'_> {
         let status = Status::of(process).filter(|status| !status.is_zombie && process != self.group)?;
         if status.group == self.group {
             return Some(Left::Work);
-        } else if !self.is_marked(process) {
+        } else if status.group == KERNEL_GROUP || !self.is_marked(process) {
             return None;
         }
         // `timeout` leaves the group, but not the session.
@@ -89,7 +100,19 @@ impl Traces<'_> {
     }
 
     fn is_marked(&self, process: u32) -> bool {
-        let environment = fs::read(format!("/proc/{process}/environ")).unwrap_or_default();
+        // While a process changes its program, it has no environment to read.
+        let read = || fs::read(format!("/proc/{process}/environ")).ok();
+        let began = Instant::now();
+        let mut environment = read();
+        while environment.as_ref().is_some_and(Vec::is_empty) && process > self.shell && began.elapsed() < EXEC {
+            let is_settled = Status::of(process).is_none_or(|status| status.is_zombie || status.has_environment);
+            environment = read();
+            if is_settled {
+                break;
+            }
+            std::thread::sleep(Duration::from_micros(100));
+        }
+        let environment = environment.unwrap_or_default();
         let mut entries = environment.split(|&byte| byte == 0);
         entries.any(|entry| entry.strip_prefix(b"DIVIDEND_GUARD=") == Some(self.mark.as_bytes()))
     }

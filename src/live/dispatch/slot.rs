@@ -214,8 +214,17 @@ impl Slot {
         self.jobs.send(launch).map_err(|_| std::io::Error::other("its thread has ended"))
     }
 
+    /// Stops the job, if there is one. Whatever the jobs that are over have left is theirs, and is spared.
+    pub fn close(&mut self, warden: &Warden) {
+        if self.is_busy() {
+            self.stop(Outcome::Stopped);
+        } else if let Some(guard) = self.guard.take() {
+            warden.retire(guard);
+        }
+    }
+
     /// Asks for an end to all that the slot has started.
-    pub fn stop(&mut self, outcome: Outcome) {
+    fn stop(&mut self, outcome: Outcome) {
         if self.group == Group::InService {
             self.group = Group::Condemned(outcome);
         }

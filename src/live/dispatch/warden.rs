@@ -54,7 +54,7 @@ impl Warden {
         Ok(Guard { mark: format!("{}.{}", self.last_sweep.id(), process.id()), process })
     }
 
-    /// Gives up a guard whose last job has left a daemon, which no sweep is to find by that guard's mark.
+    /// Gives up a guard whose jobs are over. No sweep will find their daemons by its mark.
     pub fn retire(&self, mut guard: Guard) {
         if let Some(mut spared) = self.last_sweep.stdin.as_ref() {
             // If the last sweep has been killed, it ends nothing anyway.
