@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
-use dividend::engine::{Cluster, Engine, Learner, Team, Work, stream};
+use dividend::engine::{Cluster, Engine, PeerLearner, Team, Work, stream};
 use dividend::env::jobs::{Heuristic, Log, Resource, Scenario, Span, play};
 use dividend::env::market::{self, Conditions, Provider, Strategy};
 use dividend::env::maze::{Layout, Maze};
@@ -27,7 +27,7 @@ fn grid(resources: usize) -> Scenario {
 }
 
 /// Times whole rounds, exchange included, of a learner that goes on learning.
-fn rounds(criterion: &mut Criterion, name: &str, learner: impl Learner, workers: usize, steps: u64) {
+fn rounds(criterion: &mut Criterion, name: &str, learner: impl PeerLearner, workers: usize, steps: u64) {
     let cluster = Cluster::local();
     let mut engine = Engine::new(&cluster, learner, Team { workers, seed: 0, threads: Some(1) }).unwrap();
     let mut group = criterion.benchmark_group("round");

@@ -54,6 +54,13 @@ pub trait PeerLearner: Sync {
         Vec::new()
     }
 
+    /// What a migration needs to know of one of this crate's learners whose stored state has changed, so that a
+    /// program's own runs of it open too.
+    #[doc(hidden)]
+    fn outline(&self) -> Option<Box<dyn std::any::Any>> {
+        None
+    }
+
     /// Refills a worker's `#[serde(skip)]` fields after a checkpoint is read.
     fn reattach(&self, _worker: &mut Self::Worker, _shared: &Self::Shared) {}
 }

@@ -30,10 +30,11 @@ struct Tensor {
     bytes: Vec<u8>,
 }
 
-/// Named tensors.
+/// Named tensors, and labels that say in text what they mean.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Weights {
     tensors: BTreeMap<String, Tensor>,
+    labels: BTreeMap<String, String>,
 }
 
 impl Weights {
@@ -46,6 +47,22 @@ impl Weights {
         let bytes = bytemuck::cast_slice(values).to_vec();
         self.tensors.insert(name.to_owned(), Tensor { dtype: T::DTYPE, shape: shape.to_vec(), bytes });
         self
+    }
+
+    /// Adds or replaces a label. A file holds the labels as its metadata, and the digest leaves them out.
+    pub fn with_label(mut self, name: &str, text: String) -> Self {
+        self.labels.insert(name.to_owned(), text);
+        self
+    }
+
+    /// A label's text, if the model has that label.
+    pub fn label(&self, name: &str) -> Option<&str> {
+        self.labels.get(name).map(String::as_str)
+    }
+
+    /// The tensors' names.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.tensors.keys().map(String::as_str)
     }
 
     /// A tensor's shape, if the model has that tensor.
@@ -71,10 +88,11 @@ impl Weights {
         self
     }
 
-    /// A 128-bit hash of all names and values, in hexadecimal.
+    /// A 128-bit hash of all names and values, in hexadecimal. It leaves out tensors whose names begin with
+    /// `training.`, which are no part of how the model acts.
     pub fn digest(&self) -> String {
         let mut hash = Xxh3::new();
-        for (name, tensor) in &self.tensors {
+        for (name, tensor) in self.tensors.iter().filter(|(name, _)| !name.starts_with("training.")) {
             hash.update(name.as_bytes());
             hash.update(&tensor.bytes);
         }
@@ -86,7 +104,7 @@ impl Weights {
             let view = TensorView::new(tensor.dtype, tensor.shape.clone(), &tensor.bytes);
             (name, view.expect("`with` checks shapes"))
         });
-        let file = safetensors::serialize(views, Some(metadata));
+        let file = safetensors::serialize(views, Some(self.labels.clone().into_iter().chain(metadata).collect()));
         with_sorted_metadata(file.expect("names and shapes make a small header"))
     }
 
@@ -96,7 +114,8 @@ impl Weights {
         let tensors = file.iter().map(|(name, view)| {
             (name.to_owned(), Tensor { dtype: view.dtype(), shape: view.shape().to_vec(), bytes: view.data().to_vec() })
         });
-        Ok((Self { tensors: tensors.collect() }, header.metadata().clone().unwrap_or_default()))
+        let metadata = header.metadata().clone().unwrap_or_default();
+        Ok((Self { tensors: tensors.collect(), labels: metadata.clone().into_iter().collect() }, metadata))
     }
 }
 

@@ -3,7 +3,7 @@
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Mdp, Sight, Transition};
+use super::{ActionSpace, Mdp, Sight, Transition};
 use crate::Result;
 use crate::engine::{Rng, Work};
 
@@ -11,7 +11,7 @@ use crate::engine::{Rng, Work};
 pub struct Step<'a> {
     /// The state in which it acted.
     pub from: &'a Sight,
-    /// What it did.
+    /// What it did, where that is one choice. Of any other action, its first number.
     pub action: usize,
     /// What came of that.
     pub transition: Transition,
@@ -23,6 +23,11 @@ pub struct Step<'a> {
 pub trait Actor {
     /// Chooses a legal action. `expert` is a good one by some rule of thumb, if there is one.
     fn act(&mut self, lane: usize, sight: &Sight, expert: Option<usize>, rng: &mut Rng) -> usize;
+    /// Acts in the lanes from `first` on at once, which is faster for a network. Appends each one's action as a row
+    /// of numbers, and so serves any [`ActionSpace`].
+    fn act_together(&mut self, first: usize, sights: &[Sight], actions: &mut Vec<f32>, rng: &mut Rng) {
+        actions.extend((first..).zip(sights).map(|(lane, sight)| self.act(lane, sight, None, rng) as f32));
+    }
     /// Learns from the lane's last action.
     fn observe(&mut self, lane: usize, step: &Step, rng: &mut Rng);
     /// Every lane's episode is lost, and a new one begins.
@@ -36,12 +41,35 @@ pub trait Batched: Sync {
 
     /// The length of an observation, and the number of actions.
     fn sizes(&self) -> (usize, usize);
+    /// The actions. Any but one choice must be asked for with [`Actor::act_together`].
+    fn actions(&self) -> ActionSpace {
+        ActionSpace::Discrete(self.sizes().1)
+    }
     /// The number of lanes.
     fn lanes(&self) -> usize;
     /// Starts a worker's episodes.
     fn open(&self, rng: &mut Rng) -> Self::Lanes;
+    /// The same, with a random stream for each lane. If a lane draws from no other, its episodes are the same
+    /// whichever worker has it.
+    fn open_with(&self, _streams: Vec<Rng>, rng: &mut Rng) -> Self::Lanes {
+        self.open(rng)
+    }
     /// Lets `actor` play until `quota` is reached, and returns the work done.
     fn play(&self, lanes: &mut Self::Lanes, actor: &mut impl Actor, quota: Work, rng: &mut Rng) -> Result<Work>;
+    /// Whether steps are made elsewhere, such as in another process, so that the caller can work meanwhile.
+    fn steps_meanwhile(&self) -> bool {
+        false
+    }
+    /// If so: sends off the first actions of the [`play`](Self::play) that is to follow with the same `quota`.
+    fn begin_play(
+        &self,
+        _lanes: &mut Self::Lanes,
+        _actor: &mut impl Actor,
+        _quota: Work,
+        _rng: &mut Rng,
+    ) -> Result<()> {
+        Ok(())
+    }
 }
 
 #[doc(hidden)]
@@ -84,4 +112,10 @@ impl<M: Mdp> Batched for M {
         }
         Ok(done)
     }
+}
+
+/// The lanes that act next, from the one whose `turn` it is, if this much is `left` of a quota.
+pub(super) fn next_lanes(turn: usize, lanes: usize, left: Work) -> std::ops::Range<usize> {
+    // Any step may end an episode, so this many cannot overshoot the quota.
+    turn..turn + left.steps.min(left.episodes).min((lanes - turn) as u64) as usize
 }

@@ -19,11 +19,6 @@ impl Sight {
     pub fn legal_actions(&self) -> impl Iterator<Item = usize> + Clone {
         legal_actions(&self.legal)
     }
-
-    /// Any of them.
-    pub(crate) fn random_action(&self, rng: &mut Rng) -> usize {
-        super::any_of(self.legal_actions(), rng).unwrap_or(0)
-    }
 }
 
 pub(crate) fn legal_actions(legal: &[bool]) -> impl Iterator<Item = usize> + Clone {

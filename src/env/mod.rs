@@ -6,11 +6,15 @@ pub mod jobs;
 pub mod market;
 pub mod maze;
 mod mdp;
+mod spaces;
+mod vectorised;
 pub mod vms;
 
 pub use batched::{Actor, Batched, Step};
 pub(crate) use mdp::legal_actions;
 pub use mdp::{Mdp, Sight, Transition};
+pub use spaces::{ActionSpace, Spaces};
+pub use vectorised::{Environment, Vectorised};
 
 use rand::RngExt;
 use rand_distr::{Distribution, Exp1};

@@ -24,16 +24,17 @@ impl Adam {
         Self { means: vec![0.0; weights], squares: vec![0.0; weights], powers: [1.0; 2] }
     }
 
-    /// Moves `weights` against `gradient`.
+    /// Moves `weights` against `gradient`. A NaN there reaches the weights, where the caller sees it as divergence.
+    #[inline(always)]
     pub fn descend(&mut self, weights: &mut [f32], gradient: &[f32], rate: f32) {
-        let kept = |moment: f32| if moment.abs() > NEGLIGIBLE { moment } else { 0.0 };
+        let kept = |moment: f32| if moment.abs() <= NEGLIGIBLE { 0.0 } else { moment };
         self.powers = [0, 1].map(|moment| kept(self.powers[moment] * BETA[moment]));
         let (step, unbias) = (rate / (1.0 - self.powers[0]), 1.0 / (1.0 - self.powers[1]));
-        for (((weight, &slope), mean), square) in
+        for (((weight, &part), mean), square) in
             weights.iter_mut().zip(gradient).zip(&mut self.means).zip(&mut self.squares)
         {
-            *mean = kept(BETA[0] * *mean + (1.0 - BETA[0]) * slope);
-            *square = kept(BETA[1] * *square + (1.0 - BETA[1]) * slope * slope);
+            *mean = kept(BETA[0] * *mean + (1.0 - BETA[0]) * part);
+            *square = kept(BETA[1] * *square + (1.0 - BETA[1]) * part * part);
             *weight -= step * *mean / ((*square * unbias).sqrt() + EPSILON);
         }
     }
@@ -51,5 +52,12 @@ mod tests {
         // The mean is 0.08 / 0.19, and the square 0.004996 / 0.001999.
         adam.descend(&mut weight, &[-1.0], 0.1);
         assert!((weight[0] - (0.9 - 0.1 * 0.421_053 / 1.580_902)).abs() < 1e-5);
+    }
+
+    #[test]
+    fn a_nan_in_the_gradient_reaches_its_weight() {
+        let mut weights = [1.0, 1.0];
+        Adam::new(2).descend(&mut weights, &[f32::NAN, 1.0], 0.1);
+        assert!(weights[0].is_nan() && weights[1] < 1.0);
     }
 }

@@ -16,7 +16,7 @@ use crate::Result;
 use crate::engine::Rng;
 
 /// The outcome of one trial, as a worker sends it.
-#[derive(Debug, Clone, Copy, PartialEq, Pod, Zeroable)]
+#[derive(Debug, Clone, Copy, PartialEq, Pod, Zeroable, Serialize, Deserialize)]
 #[repr(C)]
 pub struct Trial {
     /// Names the move.

@@ -1,4 +1,4 @@
-//! Line charts and Gantt charts as SVG.
+//! Line charts, histograms and Gantt charts as SVG.
 
 use plotters::prelude::*;
 
@@ -44,15 +44,59 @@ pub(crate) struct Chart {
     bars: Vec<Bar>,
     /// The base of a logarithmic x axis, whose powers get the labels.
     x_base: Option<f64>,
+    style: Style,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Style {
+    /// A line, with a bar for each margin.
+    Whiskers,
+    /// A line, in a band as wide as the margins.
+    Band,
+    /// An outline, filled down to 0.
+    Area,
 }
 
 impl Chart {
     pub fn new(title: &str, x_label: &str, series: Vec<Series>) -> Self {
-        Self { title: title.to_owned(), x_label: x_label.to_owned(), series, bars: Vec::new(), x_base: None }
+        Self {
+            title: title.to_owned(),
+            x_label: x_label.to_owned(),
+            series,
+            bars: Vec::new(),
+            x_base: None,
+            style: Style::Whiskers,
+        }
     }
 
     pub fn bars(title: &str, x_label: &str, bars: Vec<Bar>) -> Self {
         Self { bars, ..Self::new(title, x_label, Vec::new()) }
+    }
+
+    /// The share of each named sample that falls into each of the same bins.
+    pub fn histogram(title: &str, x_label: &str, samples: &[(&str, Vec<f64>)]) -> Self {
+        let range = span(samples.iter().flat_map(|(_, values)| values).copied());
+        let largest = samples.iter().map(|(_, values)| values.len()).max().unwrap_or(0);
+        // An odd number, so that values which are all the same lie in the middle of one.
+        let bins = (2 * largest.isqrt()).clamp(10, 60) | 1;
+        let width = (range.end - range.start) / bins as f64;
+        let outline = |(name, values): &(&str, Vec<f64>)| {
+            let mut shares = vec![0.0; bins];
+            for value in values {
+                shares[(((value - range.start) / width) as usize).min(bins - 1)] += 1.0 / values.len() as f64;
+            }
+            let edge = |bin: usize| range.start + bin as f64 * width;
+            let tops =
+                shares.into_iter().enumerate().flat_map(|(bin, share)| [(edge(bin), share), (edge(bin + 1), share)]);
+            let corners = [(range.start, 0.0)].into_iter().chain(tops).chain([(range.end, 0.0)]);
+            Series::new(name, corners.map(|(x, y)| (x, y, 0.0)))
+        };
+        Self { style: Style::Area, ..Self::new(title, x_label, samples.iter().map(outline).collect()) }
+    }
+
+    /// Shows the margins as a band around each line.
+    pub fn banded(self) -> Self {
+        Self { style: Style::Band, ..self }
     }
 
     pub fn log_x(mut self, base: f64) -> Self {
@@ -119,10 +163,17 @@ impl Chart {
         let bar = |bar: &Bar| Rectangle::new(corners(bar), COLOURS[bar.2 % COLOURS.len()].filled());
         chart.draw_series(self.bars.iter().map(bar))?;
         for (series, colour) in self.series.iter().zip(COLOURS.iter().cycle()) {
-            let is_sparse = series.points.len() <= 24;
+            // A single point has no width for a band, and keeps its bar.
+            let has_band = self.style == Style::Band && series.points.len() > 1;
+            if has_band || self.style == Style::Area {
+                let above = series.points.iter().map(|&(x, y, margin)| (x, y + margin));
+                let below = series.points.iter().rev().filter(|_| has_band).map(|&(x, y, margin)| (x, y - margin));
+                chart.draw_series([Polygon::new(Vec::from_iter(above.chain(below)), colour.mix(0.2))])?;
+            }
+            let is_sparse = series.points.len() <= 24 && self.style != Style::Area;
             let line = LineSeries::new(series.points.iter().map(|&(x, y, _)| (x, y)), colour.filled().stroke_width(2));
             chart.draw_series(line.point_size(if is_sparse { 3 } else { 0 }))?;
-            let bars = series.points.iter().filter(|(.., margin)| *margin > 0.0);
+            let bars = series.points.iter().filter(|(.., margin)| *margin > 0.0 && !has_band);
             chart.draw_series(
                 bars.map(|&(x, y, margin)| PathElement::new([(x, y - margin), (x, y + margin)], colour)),
             )?;

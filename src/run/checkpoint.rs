@@ -14,6 +14,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::champion::Champion;
 use super::curve::Allowance;
+use super::diagnostics::Diagnostics;
 use super::folder::{self, CHECKPOINT};
 use super::summary::CurvePoint;
 use super::{FORMAT, Stop, check_format, migrate};
@@ -32,6 +33,7 @@ pub(super) struct Header {
     pub inputs: Vec<u64>,
     pub totals: Totals,
     pub curve: Vec<CurvePoint>,
+    pub diagnostics: Diagnostics,
     pub allowance: Allowance,
     /// Set if the learner converged, stalled or met its target in the last round.
     pub settled: Option<Stop>,

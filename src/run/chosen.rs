@@ -11,11 +11,20 @@ use crate::{Error, Result};
 pub(crate) enum Chosen {
     Heuristic(&'static str),
     /// The run's whole config, and its policy.
-    Run(Config, Weights),
+    Run(Box<Config>, Weights),
 }
 
 pub(super) fn config_of(run: &Path) -> Result<Config> {
     super::kept_config::read(run)
+}
+
+/// `config` with the policy of `run` to start from, and that run's problem and learner where it names none.
+pub(super) fn starting_from(run: &Path, config: Config) -> Result<Config> {
+    let Chosen::Run(stored, policy) = Chosen::of_run(config.kind(), run)? else { unreachable!("it is a run") };
+    let kind = stored.kind();
+    let mut config = config.over(stored.only(|key| key.is_among(kind.problem_keys) || key.name == "algo"));
+    config.set_initial_policy(policy);
+    Ok(config)
 }
 
 impl Chosen {
@@ -28,11 +37,15 @@ impl Chosen {
             let names = [kind.heuristics, others].concat().join(", ");
             return Err(Error::Input(format!("`{name}` is neither a run folder nor one of {names}")));
         }
+        Self::of_run(kind, run)
+    }
+
+    fn of_run(kind: &Kind, run: &Path) -> Result<Self> {
         let config = config_of(run)?;
         if config.kind().name != kind.name {
             return Err(Error::in_file(run, format!("this run is of {}, not of {}", config.kind().name, kind.name)));
         }
-        Ok(Self::Run(config, folder::read_policy(run)?))
+        Ok(Self::Run(Box::new(config), folder::read_policy(run)?))
     }
 
     pub fn policy(&self) -> Policy<'_> {

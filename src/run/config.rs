@@ -11,6 +11,7 @@ use super::kept_config::{self, WRITTEN_IN};
 use super::keys::{self, Form, Key};
 use super::setting::Setting;
 use super::{FORMAT, KINDS, Kind, check_format};
+use crate::engine::Weights;
 use crate::input::{parse_toml, read_text};
 use crate::{Error, Result};
 
@@ -46,6 +47,8 @@ pub struct Config {
     given: Vec<Given>,
     resolved: Table,
     notes: Vec<String>,
+    /// The policy of the run that `init` names, once rank 0 has read it.
+    initial_policy: Option<Weights>,
 }
 
 /// Keys may be typed in any case, and with `_` for `-`.
@@ -95,7 +98,14 @@ impl Config {
                 let names: Vec<_> = KINDS.iter().map(|kind| kind.name).collect();
                 Error::Input(format!("unknown problem `{problem}`: expected one of {}", names.join(", ")))
             })?;
-        Ok(Self { kind, format: FORMAT, given: Vec::new(), resolved: Table::new(), notes: Vec::new() })
+        Ok(Self {
+            kind,
+            format: FORMAT,
+            given: Vec::new(),
+            resolved: Table::new(),
+            notes: Vec::new(),
+            initial_policy: None,
+        })
     }
 
     /// Reads a config file. It need not name its problem if `problem` does.
@@ -366,6 +376,19 @@ impl Config {
     /// Every setting that was read, defaults included.
     pub(crate) fn resolved(&self) -> String {
         format!("format = {FORMAT}\nproblem = \"{}\"\n{}", self.kind.name, self.resolved)
+    }
+
+    pub(super) fn set_initial_policy(&mut self, policy: Weights) {
+        self.initial_policy = Some(policy);
+    }
+
+    pub(super) fn initial_policy(&self) -> Option<&Weights> {
+        self.initial_policy.as_ref()
+    }
+
+    /// For the learner that starts from it. One that leaves it here cannot.
+    pub(super) fn take_initial_policy(&mut self) -> Option<Weights> {
+        self.initial_policy.take()
     }
 
     /// Something that the user should know.

@@ -89,8 +89,10 @@ impl<'c, L: PeerLearner + 'c, B: Fn(u64) -> L + Sync, E: Fn(&Weights) -> Result<
     }
 
     fn recipe(&self, config: &mut Config, workers: usize) -> Result<Recipe<'_>> {
-        let learner = build((self.learner)(config.get_or(&SEED, 0)?));
-        Ok(Recipe::new(self.name, read_workers(config, workers)?, self.interval, self.budget, learner))
+        let learner = (self.learner)(config.get_or(&SEED, 0)?);
+        let upgrade = super::migrate::networks(&learner, None);
+        let recipe = Recipe::new(self.name, read_workers(config, workers)?, self.interval, self.budget, build(learner));
+        Ok(Recipe { logs_diagnostics: true, upgrade, ..recipe })
     }
 
     fn evaluation_episodes(&self) -> u64 {

@@ -11,7 +11,7 @@ use super::checkpoint::{self, Header, Reader};
 use super::evaluator::Evaluator;
 use super::folder::{CHECKPOINT, CONFIG, Folder, METRICS, POLICY, REPORT};
 use super::incumbent::Incumbent;
-use super::keys::{EPISODES, OUT, STEPS, THREADS};
+use super::keys::{EPISODES, INIT, OUT, STEPS, THREADS};
 use super::plan::Plan;
 use super::problem::Problem;
 use super::train::Training;
@@ -52,6 +52,8 @@ struct Assignment<I> {
     config: String,
     threads: Option<usize>,
     inputs: I,
+    /// The policy to start from, in safetensors form.
+    initial_policy: Option<Vec<u8>>,
 }
 
 /// On every rank but the master: takes part in runs until the master drops its [`Driver`].
@@ -69,11 +71,14 @@ pub(super) fn serve_with<'p>(
         if message.is_empty() {
             return Ok(());
         }
-        let Assignment::<Inputs> { task, config, threads, mut inputs } =
+        let Assignment::<Inputs> { task, config, threads, mut inputs, initial_policy } =
             postcard::from_bytes(&message).map_err(|_| Error::Failed("the ranks run different builds".to_owned()))?;
         let mut config = Config::from_toml(&config, Path::new(CONFIG))?;
         if let Some(threads) = threads {
             config.set(THREADS.name, threads)?;
+        }
+        if let Some(policy) = initial_policy {
+            config.set_initial_policy(Weights::from_safetensors(&policy)?.0);
         }
         let problem = load(&mut config, &mut inputs)?;
         drop((message, inputs));
@@ -133,6 +138,12 @@ impl<'a> Driver<'a> {
     }
 
     pub(super) fn run(&mut self, mut config: Config, home: Home) -> Result<(Summary, Weights)> {
+        // A run that has made a round has its own policy, and the one that it started from may be gone.
+        if let Some(run) = config.get::<PathBuf>(&INIT)?
+            && !matches!(&home, Home::Resumed(_, stored, _) if stored.totals.rounds > 0)
+        {
+            config = super::chosen::starting_from(&run, config)?;
+        }
         let mut inputs = Inputs::default();
         let problem = (config.kind().load)(&mut config, &mut inputs)?;
         self.run_loaded(config, inputs, &*problem, home)
@@ -145,7 +156,13 @@ impl<'a> Driver<'a> {
         problem: &dyn Problem,
         home: Home,
     ) -> Result<(Summary, Weights)> {
+        let initial_policy = config.initial_policy().map(|policy| policy.to_safetensors(Default::default()));
         let (plan, recipe) = Plan::read(&mut config, problem, self.cluster)?;
+        if config.initial_policy().is_some() {
+            return Err(
+                config.fault(&INIT, format!("only a deep network can start from a policy, not {}", recipe.algo))
+            );
+        }
         Plan::check_memory(&config, &recipe, self.cluster)?;
         let out: Option<PathBuf> = config.get(&OUT)?;
         config.forget(&OUT);
@@ -185,7 +202,7 @@ impl<'a> Driver<'a> {
             (self.observe)(Event::Note(&note));
         }
 
-        self.assign(Task::Training, &header.config, plan.team.threads, &inputs);
+        self.assign(Task::Training, &header.config, plan.team.threads, &inputs, initial_policy);
         drop(inputs);
         let mut engine = match (recipe.build)(self.cluster, plan.team) {
             // The other ranks now wait for an engine's orders.
@@ -227,9 +244,16 @@ impl<'a> Driver<'a> {
     }
 
     /// Has the other ranks load the problem of a resolved `config`.
-    pub(super) fn assign(&self, task: Task, config: &str, threads: Option<usize>, inputs: &Inputs) {
+    pub(super) fn assign(
+        &self,
+        task: Task,
+        config: &str,
+        threads: Option<usize>,
+        inputs: &Inputs,
+        initial_policy: Option<Vec<u8>>,
+    ) {
         if self.cluster.ranks() > 1 {
-            let assignment = Assignment { task, config: config.to_owned(), threads, inputs };
+            let assignment = Assignment { task, config: config.to_owned(), threads, inputs, initial_policy };
             self.cluster.broadcast(&mut postcard::to_stdvec(&assignment).expect("paths come from UTF-8 text"));
         }
     }

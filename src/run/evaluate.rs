@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::checkpoint::Reader;
 use super::chosen::{Chosen, config_of};
+use super::diagnostics::Diagnostics;
 use super::driver::Task;
 use super::episodes::Outcomes;
 use super::evaluator::{Ending, Evaluator, Patience};
@@ -44,6 +45,13 @@ pub(crate) fn with_decider<T>(
     serve: impl FnOnce(Decider) -> T,
 ) -> Result<T> {
     let chosen = Chosen::find(config.kind(), name, &[])?;
+    let changes_problem = config.given_keys().any(|key| key.is_among(config.kind().problem_keys));
+    if let Policy::Learned(policy) = chosen.policy()
+        && !changes_problem
+        && let Some(decider) = super::problems::standalone_decider(policy, stream(0, "heuristic", 0))
+    {
+        return decider.map(serve);
+    }
     let mut config = chosen.complete(without_training(config));
     let Loaded { problem, sample, .. } = Loaded::new(&mut config, Inputs::default())?;
     config.take_notes().iter().for_each(|text| note(text));
@@ -226,7 +234,8 @@ impl Driver<'_> {
         results.rows.extend(facts(&header.totals).into_iter().map(|(name, value)| vec![name.to_owned(), value]));
         let picture = loaded.draw(&[("learned", Policy::Learned(&policy))], &outcomes)?;
         let path = run.join(REPORT);
-        folder::write_file(&path, page(run, results, &header.curve, &picture, &header.config).as_bytes())?;
+        let page = page(run, &*loaded.problem, results, (&header.curve, &header.diagnostics), &picture, &header.config);
+        folder::write_file(&path, page.as_bytes())?;
         Ok(path)
     }
 
@@ -238,7 +247,7 @@ impl Driver<'_> {
     ) -> Result<(Vec<Metrics>, Outcomes)> {
         let Loaded { problem, sample, config, inputs, threads } = loaded;
         let send = |request: &mut Vec<u8>| {
-            self.assign(Task::Evaluation, config, *threads, inputs);
+            self.assign(Task::Evaluation, config, *threads, inputs, None);
             self.cluster.broadcast(request);
         };
         let evaluator = Evaluator::new(self.cluster, &**problem, *threads);
@@ -254,17 +263,28 @@ impl Driver<'_> {
     }
 }
 
-pub(super) fn page(run: &Path, results: Table, curve: &[CurvePoint], picture: &Picture, config: &str) -> String {
+pub(super) fn page(
+    run: &Path,
+    problem: &dyn Problem,
+    results: Table,
+    (curve, diagnostics): (&[CurvePoint], &Diagnostics),
+    picture: &Picture,
+    config: &str,
+) -> String {
     let chart = |(index, metric): (usize, &super::Metric)| {
-        let points = curve.iter().map(|point| (point.totals.work.steps as f64, point.metrics.0[index].mean, 0.0));
-        Chart::new(&metric.name, "steps", vec![Series::new("", points)]).log_x(10.0)
+        let point = |point: &CurvePoint| {
+            let metric = point.metrics.0.get(index)?;
+            Some((point.totals.work.steps as f64, metric.mean, metric.margin.unwrap_or(0.0)))
+        };
+        Chart::new(&metric.name, "steps", vec![Series::new("", curve.iter().filter_map(point))]).log_x(10.0).banded()
     };
     let charts: Vec<Chart> =
         curve.iter().take(1).flat_map(|first| first.metrics.0.iter().enumerate()).map(chart).collect();
     let title = run.file_name().unwrap_or(run.as_os_str()).to_string_lossy();
-    Page::new(&title)
+    Page::new(&format!("{title}: {}", problem.describe()))
         .table("Results", &results)
-        .charts("Learning curves", &charts)
+        .charts("Learning curves, with 95% intervals", &charts)
+        .charts("Diagnostics of training", &diagnostics.charts())
         .picture(picture)
         .config(config)
         .into_html()

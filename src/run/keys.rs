@@ -72,6 +72,9 @@ pub(super) const EVAL_EVERY: Key = Key::new(
     "Rounds between rows of metrics.csv [default: four rows to each doubling, within a tenth of the run]",
 );
 pub(super) const OUT: Key = Key::new("out", "DIR", "Folder to write to [default: a new one in runs/]").form(Form::Path);
+pub(super) const INIT: Key =
+    Key::new("init", "RUN", "Start a network from this run's policy, with its problem and learner by default")
+        .form(Form::Path);
 pub(super) const EPISODES: Key =
     Key::new("episodes", "N", "Budget in episodes, over all workers").instead_of(&["steps"]);
 pub(super) const STEPS: Key = Key::new("steps", "N", "Budget in steps, over all workers");

@@ -8,6 +8,7 @@ mod chosen;
 mod config;
 mod curve;
 mod custom;
+mod diagnostics;
 mod driver;
 mod episodes;
 mod evaluate;

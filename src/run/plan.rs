@@ -24,6 +24,8 @@ pub(super) struct Plan {
     pub eval_every: Option<u64>,
     /// Whether a learner that has converged or stalled ends the run.
     pub stops_when_settled: bool,
+    /// See [`Recipe::logs_diagnostics`].
+    pub logs_diagnostics: bool,
     /// See [`Recipe::target`].
     pub target: Option<(&'static str, f64)>,
     /// See [`Recipe::evaluation_steps_per_step`].
@@ -60,6 +62,7 @@ impl Plan {
             sample,
             eval_every: config.within(&EVAL_EVERY, COUNT)?,
             stops_when_settled,
+            logs_diagnostics: recipe.logs_diagnostics,
             target: recipe.target,
             evaluation_steps_per_step: recipe.evaluation_steps_per_step,
         };

@@ -127,6 +127,11 @@ pub(super) trait Problem: Sync {
         true
     }
 
+    /// True if they show that it has probably reached `target`, so that a check would not be wasted.
+    fn promises(&self, _target: (&str, f64), _diagnostics: &[(&str, f64)]) -> bool {
+        false
+    }
+
     /// Where the picture shows the evaluation's own episodes: what draws it from the policies' names and those.
     fn draws_outcomes(&self) -> Option<fn(&[&str], &Outcomes) -> Picture> {
         None
@@ -161,6 +166,8 @@ pub(super) struct Recipe<'a> {
     pub target: Option<(&'static str, f64)>,
     /// Whether the run ends with its [`Champion`](super::champion::Champion), if that is better than its last policy.
     pub keeps_best: bool,
+    /// Whether the learner's diagnostics go into `metrics.csv` and the report.
+    pub logs_diagnostics: bool,
     pub bytes_per_worker: usize,
     /// How many steps of evaluation take as long as one of training.
     pub evaluation_steps_per_step: u64,
@@ -177,6 +184,7 @@ impl<'a> Recipe<'a> {
             budget,
             target: None,
             keeps_best: false,
+            logs_diagnostics: false,
             bytes_per_worker: 0,
             evaluation_steps_per_step: 1,
             upgrade: None,

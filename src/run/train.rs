@@ -14,12 +14,14 @@ use super::problem::{Policy, Problem, Sample};
 use super::summary::CurvePoint;
 use super::{Driver, Event, Kind, Metrics, Stop, Summary, evaluate};
 use crate::engine::{Engine, Verdict, Weights};
-use crate::report::{Picture, Table};
+use crate::report::Picture;
 use crate::{Error, Result};
 
 /// By default, training runs this many times as long as a checkpoint took before the next one.
 const TRAINING_PER_CHECKPOINT: u32 = 200;
 const LEAST_CHECKPOINT_PERIOD: Duration = Duration::from_secs(10);
+/// How often `metrics.csv` is written between checkpoints, for those who watch the diagnostics.
+const TABLE_PERIOD: Duration = Duration::from_secs(2);
 
 pub(super) struct Training<'a> {
     pub engine: Engine<'a>,
@@ -67,6 +69,9 @@ impl Training<'_> {
         });
         checkpointing += saved?;
 
+        // The last row is not in the checkpoint, like the curve's last point.
+        self.record_diagnostics();
+        let diagnostics = self.header.diagnostics.clone();
         let mut curve = self.header.curve.clone();
         let Conclusion { metrics, better, picture } = self.conclude(&algo, &mut curve)?;
         if let Some(champion) = &self.champion {
@@ -107,12 +112,13 @@ impl Training<'_> {
                 config = with_rounds(&config, summary.totals.rounds);
             }
             super::kept_config::write(folder, &config)?;
-            folder.write(METRICS, curve_table(&summary.curve).to_csv())?;
+            folder.write(METRICS, diagnostics.table(&summary.curve).to_csv())?;
             let is_undrawn = problem.draws_outcomes().is_none();
             if let Some(picture) = drawn.or(picture.map(Ok)).or_else(|| is_undrawn.then(|| draw(&policy))) {
                 let picture = picture?;
                 folder.write_picture(self.kind, &picture)?;
-                let page = evaluate::page(folder.path(), summary.to_table(), &summary.curve, &picture, &config);
+                let progress = (&summary.curve[..], &diagnostics);
+                let page = evaluate::page(folder.path(), problem, summary.to_table(), progress, &picture, &config);
                 folder.write(REPORT, page)?;
             }
             folder.log(&format!("stopped at round {}: {stopped}", summary.totals.rounds))?;
@@ -205,6 +211,7 @@ impl Training<'_> {
         } else {
             self.plan.checkpoint_every.unwrap_or(LEAST_CHECKPOINT_PERIOD)
         };
+        let mut next_table = TABLE_PERIOD;
         loop {
             self.follow_curve().map_err(|error| self.keep_policy(error))?;
             if let Some(stop) = self.reason_to_stop(began) {
@@ -217,6 +224,13 @@ impl Training<'_> {
                 *checkpointing += cost;
                 let adapted = (cost * TRAINING_PER_CHECKPOINT).max(LEAST_CHECKPOINT_PERIOD);
                 next_checkpoint = began.elapsed().saturating_add(self.plan.checkpoint_every.unwrap_or(adapted));
+            }
+            if let Some(folder) = &self.folder
+                && self.plan.logs_diagnostics
+                && began.elapsed() >= next_table
+            {
+                folder.write(METRICS, self.header.diagnostics.table(&self.header.curve).to_csv())?;
+                next_table = began.elapsed() + TABLE_PERIOD;
             }
             let verdict =
                 self.engine.round(self.plan.interval, self.plan.budget).map_err(|error| self.keep_policy(error))?;
@@ -262,7 +276,13 @@ impl Training<'_> {
             return Ok(());
         }
         let mut allowance = self.header.allowance;
-        if let Some((span_steps, is_on_curve)) = self.evaluation_that_is_due() {
+        let due = self.evaluation_that_is_due();
+        // By default, sixteen rows to each doubling of the rounds.
+        let is_row = self.plan.eval_every.map_or(has_few_bits(round, 5), |every| round.is_multiple_of(every));
+        if is_row || due.is_some_and(|(_, is_on_curve)| is_on_curve) {
+            self.record_diagnostics();
+        }
+        if let Some((span_steps, is_on_curve)) = due {
             let patience = Patience { span_steps, grace: Duration::ZERO };
             let policy = self.policy()?;
             let evaluated = self.evaluate(&policy, self.problem.curve_sample(self.plan.sample), patience)?;
@@ -302,6 +322,12 @@ impl Training<'_> {
         if is_on_curve && plan.eval_every.is_some() {
             return Some((u64::MAX, true));
         }
+        // A check that will probably end the run is no waste. In case it does not, these thin out like the curve.
+        if plan.target.is_some_and(|target| self.problem.promises(target, &self.engine.diagnostics()))
+            && has_few_bits(totals.rounds, 3)
+        {
+            return Some((u64::MAX, plan.eval_every.is_none()));
+        }
         // A target is checked after every round at first, and then after each 1% or so of them.
         let is_worth_a_check = |target| self.problem.may_meet(target, &self.engine.diagnostics());
         let purpose = match plan.target {
@@ -314,6 +340,13 @@ impl Training<'_> {
         let free_steps = self.problem.steps_in_a_millisecond() / scale;
         let granted = self.header.allowance.grant(purpose, totals.span_steps, free_steps, guess / scale)?;
         Some((granted.saturating_mul(scale), plan.eval_every.is_none()))
+    }
+
+    fn record_diagnostics(&mut self) {
+        let totals = &self.header.totals;
+        if self.plan.logs_diagnostics && totals.rounds > 0 {
+            self.header.diagnostics.record(totals.rounds, totals.work, self.engine.diagnostics());
+        }
     }
 
     fn meets_target(&self, metrics: &Metrics) -> bool {
@@ -353,7 +386,7 @@ impl Training<'_> {
                 write()?;
             }
             folder.write_policy(self.best_known()?.as_ref().unwrap_or(policy), self.kind.name)?;
-            folder.write(METRICS, curve_table(&self.header.curve).to_csv())?;
+            folder.write(METRICS, self.header.diagnostics.table(&self.header.curve).to_csv())?;
         }
         Ok(began.elapsed())
     }
@@ -366,7 +399,7 @@ impl Training<'_> {
             None => (last, format!("the last good policy, of round {},", self.header.totals.rounds)),
         };
         let Some(folder) = &self.folder else { return error };
-        let metrics = curve_table(&self.header.curve).to_csv();
+        let metrics = self.header.diagnostics.table(&self.header.curve).to_csv();
         match policy
             .and_then(|policy| folder.write_policy(&policy, self.kind.name))
             .and_then(|()| folder.write(METRICS, metrics))
@@ -383,14 +416,4 @@ fn with_rounds(config: &str, rounds: u64) -> String {
     table.remove(super::keys::TIME_LIMIT.name);
     table.insert(super::keys::ROUNDS.name.to_owned(), (rounds as i64).into());
     table.to_string()
-}
-
-/// Times are left out, so that the file is the same on every layout.
-fn curve_table(curve: &[CurvePoint]) -> Table {
-    let names = curve.iter().take(1).flat_map(|point| &point.metrics.0).map(|metric| metric.name.as_str());
-    let row = |point: &CurvePoint| {
-        let counts = [point.totals.work.steps, point.totals.work.episodes].map(|count| count.to_string());
-        counts.into_iter().chain(point.metrics.0.iter().map(|metric| crate::report::exact(metric.mean))).collect()
-    };
-    Table::new(["steps", "episodes"].into_iter().chain(names), curve.iter().map(row))
 }

@@ -7,15 +7,21 @@ use crate::support::{BINARY, Sandbox, json_of, metric, signal, skip, start};
 #[test]
 fn the_examples_learn_and_resume_to_one_model_on_threads_and_on_ranks() {
     // Value iteration gives the shop's best policy a profit of 2.59 a day.
-    for (name, measure, least) in [("environment", "daily_profit", 2.45), ("learner", "chance_of_favourite", 0.55)] {
+    // A cart that is left alone stays 0.5 from its place on average.
+    let examples = [
+        ("environment", "daily_profit", 2.45..=f64::MAX, 100),
+        ("learner", "chance_of_favourite", 0.55..=1.0, 100),
+        ("network", "last_distance", 0.0..=0.05, 200),
+    ];
+    for (name, measure, expected, most_lines) in examples {
         let (sandbox, program) = (Sandbox::new(), Path::new(BINARY).with_file_name("examples").join(name));
         if !program.exists() {
             return skip("the examples are not built");
         }
         let source = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("examples/{name}.rs"));
-        assert!(std::fs::read_to_string(source).unwrap().lines().count() < 100);
+        assert!(std::fs::read_to_string(source).unwrap().lines().count() < most_lines);
         let unbroken = json_of(sandbox.program(&program).arg("workers=4"));
-        assert!(metric(&unbroken, measure) >= least, "{unbroken}");
+        assert!(expected.contains(&metric(&unbroken, measure)), "{unbroken}");
 
         let half = json_of(sandbox.program(&program).args(["workers=4", "threads=1", "out=run", "rounds=7"]));
         assert_ne!(half["model_digest"], unbroken["model_digest"]);

@@ -20,7 +20,8 @@ pub fn with_gymnasium() -> Option<Sandbox> {
 #[test]
 fn the_defaults_solve_taxi_frozen_lake_and_cart_pole() {
     let Some(sandbox) = with_gymnasium() else { return };
-    for (id, episodes, target) in [("Taxi", 2000, 7.5), ("FrozenLake-v1", 2000, 0.7), ("CartPole-v1", 100, 475.0)] {
+    let problems = [("Taxi", 2000, 7.5), ("FrozenLake-v1", 2000, 0.7), ("CartPole-v1 --steps 100000", 100, 475.0)];
+    for (id, episodes, target) in problems {
         let result = sandbox.json(&format!("train gym --id {id} --workers 2 --eval-episodes {episodes}"));
         assert!(metric(&result, "mean_return") >= target, "{id}: {result}");
     }
@@ -102,7 +103,7 @@ fn whatever_goes_wrong_in_python_has_a_clear_outcome() {
         ("--python ./bare", "has no Gymnasium"),
         ("--python true", "Python has died"),
         ("--id CartPoel-v1", "doesn't exist"),
-        ("--id Pendulum-v1", "only a Discrete action space is supported"),
+        ("--id Pendulum-v1 --algo dqn", "it needs Discrete actions; Pendulum-v1 has Box([-2.0], [2.0]): try ppo"),
         ("--algo sarsa", "a table needs discrete observations"),
         ("--env-args [1]", "expected a JSON object"),
     ];

@@ -10,6 +10,7 @@ mod folders;
 mod fuzz;
 mod gym;
 mod gym_faults;
+mod gym_networks;
 mod job_logs;
 mod jobs;
 mod maps;

@@ -304,11 +304,19 @@ fn no_job_outlives_a_launcher_that_is_stopped() {
 #[test]
 fn gymnasium_gives_one_model_on_threads_and_on_ranks() {
     let Some(sandbox) = crate::gym::with_gymnasium() else { return };
-    let train = "train gym --steps 6000 --workers 3 --eval-episodes 2";
-    assert_eq!(
-        json_of(&mut mpirun(&sandbox, 3, &format!("{train} --json")))["model_digest"],
-        sandbox.json(train)["model_digest"]
-    );
+    sandbox.json("train gym --id Pendulum-v1 --workers 1 --steps 300 --eval-episodes 1 --out first");
+    let learners = [
+        "--steps 6000",
+        "--id Pendulum-v1 --algo ppo --learners all --batch 500 --steps 1100",
+        "--init first --learners all --learning-starts 100 --steps 400",
+        "--algo dqn --steps 1500",
+        "--algo evolution --steps 5000",
+    ];
+    for flags in learners {
+        let train = format!("train gym {flags} --workers 3 --eval-episodes 2");
+        let on_ranks = json_of(&mut mpirun(&sandbox, 3, &format!("{train} --json")));
+        assert_eq!(on_ranks["model_digest"], sandbox.json(&train)["model_digest"], "{flags}");
+    }
 }
 
 #[test]

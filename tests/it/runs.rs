@@ -223,3 +223,29 @@ fn stored_runs_open_and_resume() {
         }
     }
 }
+
+/// The test above shows that the policies are kept. Format 1 stored floats as they lie in memory, as today's does.
+#[test]
+fn a_deep_run_of_format_1_keeps_its_critics_optimiser_and_every_workers_transitions() {
+    let holds = |file: &[u8], part: &[u8]| file.windows(part.len()).any(|window| window == part);
+    // A block of bytes follows its length, which here takes two bytes of seven bits.
+    let blocks_of = |file: &[u8], length: usize| -> Vec<Vec<u8>> {
+        let is_block = |window: &&[u8]| window[..2] == [length as u8 | 0x80, (length >> 7) as u8];
+        file.windows(2 + length).filter(is_block).map(|window| window[2..].to_vec()).collect()
+    };
+    let resumed = |name: &str| {
+        let sandbox = Sandbox::new();
+        sandbox.copy(&std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/stored/1").join(name), "run");
+        let stored = sandbox.bytes("run/checkpoint.bin");
+        sandbox.json("resume run");
+        (stored, sandbox.bytes("run/checkpoint.bin"))
+    };
+    // Two workers have each stored 20 observations of 7 numbers, from before their steps and from after.
+    let (stored, today) = resumed("dqn");
+    let columns = blocks_of(&stored, 20 * 7 * 4);
+    assert!(columns.len() == 4 && columns.iter().all(|column| holds(&today, column)));
+    // The first worker has three networks of 42 weights, with two moments each, and two targets.
+    let (stored, today) = resumed("hasac");
+    let networks = blocks_of(&stored, 42 * 4);
+    assert!(networks.len() >= 22 && networks[..11].iter().all(|network| holds(&today, network)));
+}

@@ -11,12 +11,12 @@ import struct
 import sys
 import time
 import traceback
+from collections.abc import Callable
 from typing import Any
 
 HEADER = struct.Struct("=II")
-REQUEST = struct.Struct("=HBBIQ")
-ORDER = struct.Struct("=Iiq")
-OUTCOME = struct.Struct("=fB")
+REQUEST = struct.Struct("=HBB4xIIQ")
+ORDER = struct.Struct("=I4xq")
 STEP, TRIAL, DRAWS = 0, 1, 2
 ANSWER, ERROR, SIGN_OF_LIFE = 0, 1, 2
 SECONDS_BETWEEN_SIGNS_OF_LIFE = 0.1
@@ -45,9 +45,12 @@ class Parent:
 
 PARENT = Parent()
 try:
-    from dividend_lane import GOES_ON, GlobalGenerators, Lane, raised
+    from dividend_lane import GOES_ON, OUTCOME, GlobalGenerators, Lane, raised
+    from dividend_maker import Maker
     from dividend_spaces import Fault, Observations
     from dividend_trial import NO_CAP, Trial
+    from dividend_vector import FirstInstance, Vector
+    from gymnasium.vector import VectorEnv
 except ImportError as missing:
     PARENT.fail(f"{sys.executable} has no Gymnasium ({missing}): run `pip install gymnasium`, or give another --python")
     sys.exit()
@@ -57,37 +60,60 @@ class Lanes:
     def __init__(self, setup: dict[str, Any]) -> None:
         self.setup = setup
         self.lanes: list[Lane] = []
+        # The lanes for training, if the environment is a vector environment.
+        self.vector: Vector | None = None
         self.generators = GlobalGenerators()
 
     def add_lane(self) -> None:
-        self.lanes.append(Lane(self.setup["id"], json.loads(self.setup["arguments"])))
+        env = self.maker.make(1)
+        self.lanes.append(Lane(FirstInstance(env) if isinstance(env, VectorEnv) else env))
         self.lanes[-1].prepare()
 
     def open(self) -> bytes:
-        """Makes the first instance, and describes its spaces."""
+        """Makes the first instance, and describes it."""
+        self.maker = Maker(self.setup)
         self.add_lane()
-        first = self.lanes[0]
-        self.observations = Observations(first.env.observation_space, self.setup["observed"])
-        actions = {"actions": len(first.all_legal), "first_action": first.first_action}
-        return json.dumps({**self.observations.describe(), **actions}).encode()
+        first = self.lanes[0].env
+        self.observations = Observations(first.observation_space, self.setup["observed"])
+        self.actions = self.lanes[0].actions
+        self.is_vector = isinstance(first, FirstInstance)
+        if self.is_vector:
+            first.vector.prepare()
+        fixed_lanes = int(first.vector.env.num_envs) if self.is_vector and not self.maker.takes_size else None
+        traits = {"is_vector": self.is_vector, "fixed_lanes": fixed_lanes}
+        return json.dumps({**self.observations.describe(), **self.actions.describe(), **traits}).encode()
 
-    def step(self, orders: bytes, is_numbered: bool, is_evaluation: bool, step_cap: int) -> bytes:
+    def reset(self, orders: bytes, encode: Callable[[Any], bytes], is_evaluation: bool) -> bytes:
+        seeds = [seed for _, seed in ORDER.iter_unpack(orders)]
+        if self.is_vector and not is_evaluation:
+            self.vector = Vector(self.maker.make(len(seeds)))
+            self.vector.prepare()
+            self.generators.seed(seeds[0])
+            # It seeds its instances with this number and those that follow, which must not run out of bits.
+            return b"".join(encode(observation) + mask for observation, mask in self.vector.reset(seeds[0] // 2))
+        while len(self.lanes) < len(seeds):
+            self.add_lane()
+        return b"".join(self.begin(lane, seed, encode) for lane, seed in zip(self.lanes, seeds))
+
+    def begin(self, lane: Lane, seed: int, encode: Callable[[Any], bytes]) -> bytes:
+        if seed >= 0:
+            self.generators.seed(seed)
+        observation, mask = lane.reset(seed if seed >= 0 else None)
+        return encode(observation) + mask
+
+    def step(self, orders: bytes, rows: bytes, is_numbered: bool, is_evaluation: bool, step_cap: int) -> bytes:
         encode, lanes = self.observations.encoder(is_numbered), self.lanes
+        if not rows:
+            return self.reset(orders, encode, is_evaluation)
+        if self.vector:
+            return self.vector.answer(self.actions.decode(rows), encode)
         step_cap = NO_CAP if lanes[0].has_time_limit else step_cap
         parts: list[bytes] = []
-        for lane, action, seed in ORDER.iter_unpack(orders):
-            if action < 0:
-                while len(lanes) <= lane:
-                    self.add_lane()
-            else:
-                reward, standing, observation, mask = lanes[lane].step(action, step_cap, is_evaluation)
-                parts += OUTCOME.pack(reward, standing), encode(observation), mask
-                if standing == GOES_ON:
-                    continue
-            if seed >= 0:
-                self.generators.seed(seed)
-            observation, mask = lanes[lane].reset(seed if seed >= 0 else None)
-            parts += encode(observation), mask
+        for (lane, seed), action in zip(ORDER.iter_unpack(orders), self.actions.decode(rows)):
+            reward, standing, observation, mask = lanes[lane].step(action, step_cap, is_evaluation)
+            parts += OUTCOME.pack(reward, standing), encode(observation), mask
+            if standing != GOES_ON:
+                parts.append(self.begin(lanes[lane], seed, encode))
         return b"".join(parts)
 
     def trial(self, step_cap: int) -> bytes:
@@ -101,18 +127,19 @@ class Lanes:
     def serve(self) -> None:
         PARENT.send(ANSWER, self.open())
         while request := PARENT.requests.read(REQUEST.size):
-            kind, is_numbered, is_evaluation, length, step_cap = REQUEST.unpack(request)
+            kind, is_numbered, is_evaluation, of_orders, of_actions, step_cap = REQUEST.unpack(request)
             if kind == STEP:
-                PARENT.send(ANSWER, self.step(PARENT.requests.read(length), is_numbered, is_evaluation, step_cap))
+                orders, rows = PARENT.requests.read(of_orders), PARENT.requests.read(of_actions)
+                PARENT.send(ANSWER, self.step(orders, rows, is_numbered, is_evaluation, step_cap))
             elif kind == TRIAL:
                 PARENT.send(ANSWER, self.trial(step_cap))
             elif kind == DRAWS:
                 PARENT.send(ANSWER, json.dumps(self.generators.check()).encode())
 
     def close(self) -> None:
-        for lane in self.lanes:
+        for env in [lane.env for lane in self.lanes] + ([self.vector.env] if self.vector else []):
             try:
-                lane.env.close()
+                env.close()
             except (Exception, SystemExit) as error:  # noqa: BLE001 (the other instances must still be closed)
                 print(f"{self.setup['id']}: {raised('close()', error)}", file=sys.stderr)
 
@@ -143,7 +170,7 @@ def leave_signals_to_parent() -> None:
 def main() -> None:
     # Taken out, so that an environment's own argument parser finds nothing.
     lanes = Lanes(json.loads(sys.argv.pop()))
-    if ":" in lanes.setup["id"]:
+    if ":" in lanes.setup["id"] or lanes.setup["wrappers"]:
         sys.path.insert(0, "")
     leave_signals_to_parent()
     try:

@@ -2,7 +2,8 @@
 //!
 //! Its standard input is a socket, so nothing that it prints can get among the messages. Its messages are
 //! a kind, a length and a body. It first describes the spaces in JSON, and then answers each [`Request`].
-//! The answer to a list of [`Order`]s has, for each: the reward, how the episode stands and the next sight, if it
+//! A list of [`Order`]s is followed by a row of numbers for each one's action, or by none if the lanes are
+//! only to begin episodes. Its answer has, for each: the reward, how the episode stands and the next sight, if it
 //! acted; and the first sight of a new episode, if one began.
 
 use std::io::{ErrorKind, Read, Write};
@@ -14,7 +15,7 @@ use bytemuck::{Pod, Zeroable};
 use serde::de::DeserializeOwned;
 
 use super::process::{self, Closing};
-use super::{Setup, Spaces, Trial};
+use super::{Description, Setup, Spaces, Trial};
 use crate::engine::wire;
 use crate::env::{Sight, Transition};
 
@@ -30,14 +31,20 @@ const DRAWS: u16 = 2;
 const ANSWER: u32 = 0;
 const SIGN_OF_LIFE: u32 = 2;
 
+/// How an episode stands after a step, unless it goes on.
+const ENDED: u8 = 1;
+const CUT_OFF: u8 = 2;
+const RESTARTED: u8 = 3;
+
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
 struct Request {
     kind: u16,
     is_numbered: u8,
     is_evaluation: u8,
-    /// The bytes of the orders that follow.
-    length: u32,
+    unused: u32,
+    /// The bytes of the orders that follow, and of their actions.
+    lengths: [u32; 2],
     step_cap: u64,
 }
 
@@ -51,20 +58,21 @@ pub(super) struct Manner {
     pub step_cap: u64,
 }
 
-type Outcome<T> = Result<T, String>;
+pub(super) type Outcome<T> = Result<T, String>;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Order {
     pub lane: u32,
-    /// [`RESET`](Self::RESET), or an action from 0.
-    pub action: i32,
+    unused: u32,
     /// For the episode that begins, if one does. Below 0, the lane's generator carries on.
     pub seed: i64,
 }
 
 impl Order {
-    pub const RESET: i32 = -1;
+    pub fn new(lane: usize, seed: Option<i64>) -> Self {
+        Self { lane: lane as u32, unused: 0, seed: seed.unwrap_or(-1) }
+    }
 }
 
 pub(super) struct Child {
@@ -84,46 +92,54 @@ pub(super) struct Answer<'a> {
 }
 
 impl Child {
-    pub fn start(setup: &Setup, closing: &Arc<Closing>) -> Outcome<(Self, Spaces)> {
+    pub fn start(setup: &Setup, closing: &Arc<Closing>) -> Outcome<(Self, Description)> {
         let cannot_run =
             |cause| format!("cannot run {}: {cause}; install Python, or give --python", setup.python.display());
         let (socket, theirs) = UnixStream::pair().map_err(cannot_run)?;
         socket.set_read_timeout(Some(PATIENCE)).map_err(cannot_run)?;
         let process = Some(process::spawn(setup, theirs).map_err(cannot_run)?);
         let mut child = Self { process, closing: closing.clone(), socket, timeout: setup.timeout, message: Vec::new() };
-        let spaces = child.receive_json()?;
-        Ok((child, spaces))
+        let description = child.receive_json()?;
+        Ok((child, description))
     }
 
-    pub fn ask<'a>(&'a mut self, orders: &[Order], manner: Manner, spaces: &'a Spaces) -> Outcome<Answer<'a>> {
+    /// Does not wait for the [`answer`](Self::answer).
+    pub fn order(&mut self, orders: &[Order], actions: &[f32], manner: Manner) -> Outcome<()> {
         let request = Request {
             kind: STEP,
             is_numbered: manner.is_numbered.into(),
             is_evaluation: manner.is_evaluation.into(),
-            length: size_of_val(orders) as u32,
+            lengths: [size_of_val(orders) as u32, size_of_val(actions) as u32],
             step_cap: manner.step_cap,
+            ..Request::default()
         };
-        self.send(request, orders)?;
+        self.send(request, orders, actions)
+    }
+
+    pub fn answer<'a>(&'a mut self, manner: Manner, spaces: &'a Spaces) -> Outcome<Answer<'a>> {
+        // The order may have gone out while another stopwatch ran.
+        self.process.iter().for_each(|process| crate::engine::attend_to_child(process.id()));
         self.receive()?;
         Ok(Answer { bytes: &self.message, spaces, is_numbered: manner.is_numbered })
     }
 
     pub fn hold_trial(&mut self, step_cap: u64) -> Outcome<Trial> {
-        self.send(Request { kind: TRIAL, step_cap, ..Request::default() }, &[])?;
+        self.send(Request { kind: TRIAL, step_cap, ..Request::default() }, &[], &[])?;
         self.receive_json()
     }
 
     /// Whether its environments have ever drawn from Python's or NumPy's global generator.
     pub fn has_drawn_globally(&mut self) -> Outcome<bool> {
-        self.send(Request { kind: DRAWS, ..Request::default() }, &[])?;
+        self.send(Request { kind: DRAWS, ..Request::default() }, &[], &[])?;
         self.receive_json()
     }
 
-    fn send(&mut self, request: Request, orders: &[Order]) -> Outcome<()> {
+    fn send(&mut self, request: Request, orders: &[Order], actions: &[f32]) -> Outcome<()> {
         self.process.iter().for_each(|process| crate::engine::attend_to_child(process.id()));
         self.message.clear();
         wire::put(&mut self.message, request);
         wire::put_all(&mut self.message, orders);
+        wire::put_all(&mut self.message, actions);
         self.socket.write_all(&self.message).map_err(|_| self.obituary())
     }
 
@@ -190,21 +206,28 @@ impl Drop for Child {
 const MISFIT: &str = "two instances of it have spaces of different sizes; expected the same spaces every time";
 
 impl Answer<'_> {
-    pub fn transition(&mut self) -> Outcome<Transition> {
+    /// `None` if a vector environment has ignored the action, and begun a new episode instead.
+    pub fn transition(&mut self) -> Outcome<Option<Transition>> {
         let (reward, standing) = wire::split_last::<u8>(self.bytes.split_off(..5).ok_or(MISFIT)?);
         let reward: f32 = bytemuck::pod_read_unaligned(reward);
-        Ok(Transition { reward, has_ended: standing == 1, is_cut_off: standing == 2, stage: 0.0 })
+        let transition =
+            Transition { reward, has_ended: standing == ENDED, is_cut_off: standing == CUT_OFF, stage: 0.0 };
+        Ok((standing != RESTARTED).then_some(transition))
     }
 
     pub fn sight(&mut self, sight: &mut Sight) -> Outcome<()> {
         let inputs = if self.is_numbered { 1 } else { self.spaces.inputs };
         sight.observation.clear();
         sight.observation.extend(wire::records::<f32>(self.bytes.split_off(..4 * inputs).ok_or(MISFIT)?));
-        let mask = self.bytes.split_off(..self.spaces.actions).ok_or(MISFIT)?;
-        // The last state of an episode often has no legal action.
-        let is_blank = mask.iter().all(|&legal| legal == 0);
+        let mask = self.bytes.split_off(..self.spaces.actions.options()).ok_or(MISFIT)?;
         sight.legal.clear();
-        sight.legal.extend(mask.iter().map(|&legal| legal != 0 || is_blank));
+        sight.legal.extend(mask.iter().map(|&legal| legal != 0));
+        // The last state of an episode often has no legal action.
+        for options in self.spaces.actions.choices() {
+            if !sight.legal[options.clone()].contains(&true) {
+                sight.legal[options].fill(true);
+            }
+        }
         // Checked here, where it costs a fraction of what it would in Python.
         match sight.observation.iter().position(|value| !value.is_finite()) {
             Some(input) => {

@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import math
 import random
+import struct
 import traceback
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import gymnasium
 import numpy
+from dividend_actions import Actions
 from dividend_spaces import Fault, one_number, shown
 from gymnasium import spaces, wrappers
 
-GOES_ON, ENDED, CUT_OFF = 0, 1, 2
+# How an episode stands after a step. A vector environment may use a step to restart, in place of the action.
+GOES_ON, ENDED, CUT_OFF, RESTARTED = 0, 1, 2, 3
+OUTCOME = struct.Struct("=fB")
 LARGEST_REWARD = float(numpy.finfo(numpy.float32).max)
 INTERFACE = (
     "reset(seed=, options=) must return (observation, info), and step() five values: (observation, reward, "
@@ -69,21 +73,14 @@ class Tap(gymnasium.Wrapper):
 
 
 class Lane:
-    def __init__(self, name: str, arguments: dict[str, Any]) -> None:
-        try:
-            self.env: Any = gymnasium.make(name, **{"disable_env_checker": True, **arguments})
-        except gymnasium.error.Error as error:
-            raise Fault(str(error)) from None
-        except (Exception, SystemExit) as error:  # noqa: BLE001 (whatever an environment raises goes to the parent)
-            raise raised("gymnasium.make()", error) from None
+    def __init__(self, env: Any) -> None:
+        self.env = env
         self.steps = 0
 
     def prepare(self) -> None:
         """Refuses what cannot be learned. It is apart from the constructor so that a refused instance is closed."""
-        env, actions = self.env, self.env.action_space
-        if not isinstance(actions, spaces.Discrete):
-            raise Fault(f"its actions are {actions}, and only a Discrete action space is supported")
-        self.first_action, self.all_legal = int(actions.start), b"\1" * int(actions.n)
+        env, self.actions = self.env, Actions(self.env.action_space)
+        self.all_legal = self.actions.all_legal
         stack = list(layers(env))
         if any(isinstance(layer, wrappers.NormalizeObservation) and layer.update_running_mean for layer in stack):
             raise Fault(
@@ -113,15 +110,15 @@ class Lane:
         observation, info = result
         return observation, self.mask(observation, info, may_ask=True)
 
-    def step(self, action: int, step_cap: int, is_evaluation: bool) -> tuple[float, int, Any, bytes]:
+    def step(self, action: Any, step_cap: int, is_evaluation: bool) -> tuple[float, int, Any, bytes]:
         """The reward, how the episode stands, the next observation and its mask."""
         self.steps += 1
         for tap in self.taps:
             tap.rewards.clear()
         try:
-            result = self.env.step(action + self.first_action)
+            result = self.env.step(action)
         except (Exception, SystemExit) as error:  # noqa: BLE001
-            raise raised(f"step({action + self.first_action})", error) from None
+            raise raised(f"step({action})", error) from None
         try:
             observation, reward, terminated, truncated, info = result
         except (TypeError, ValueError):
@@ -151,14 +148,21 @@ class Lane:
                 mask = self.env.get_wrapper_attr("action_masks")()
             except (Exception, SystemExit) as error:  # noqa: BLE001
                 raise raised(source, error) from None
-        if mask is None:
-            return self.all_legal
-        flags = as_flags(mask)
-        if flags is None or len(flags) != len(self.all_legal):
-            raise Fault(
-                f"the mask {source} is {shown(mask)}; expected a 0 or 1 for each of {len(self.all_legal)} actions"
-            )
-        return flags
+        return self.all_legal if mask is None else checked_mask(source, mask, self.all_legal)
+
+
+def checked_mask(source: str, mask: Any, all_legal: bytes) -> bytes:
+    """A mask means nothing to a Box, which has no options."""
+    if mask is None or not all_legal:
+        return all_legal
+    # Gymnasium's own masks for MultiDiscrete have an array for each choice.
+    is_in_parts = isinstance(mask, (tuple, list)) and all(
+        isinstance(part, (numpy.ndarray, list, tuple)) for part in mask
+    )
+    flags = as_flags([entry for part in mask for entry in part] if is_in_parts else mask)
+    if flags is None or len(flags) != len(all_legal):
+        raise Fault(f"the mask {source} is {shown(mask)}; expected a 0 or 1 for each of {len(all_legal)} actions")
+    return flags
 
 
 def as_flags(mask: Any) -> bytes | None:

@@ -231,7 +231,7 @@ class Observations:
         return Fault(f"its observations are {space}{where}, which has no fixed size and is not supported: {remedy}")
 
     def describe(self) -> dict[str, Any]:
-        """The fields of `Spaces` in mod.rs that are about observations."""
+        """The fields of `Spaces` in spaces.rs that are about observations."""
 
         def pointer(path: tuple[Any, ...]) -> str:
             return "".join("/" + str(key).replace("~", "~0").replace("/", "~1") for key in path)

@@ -25,14 +25,13 @@ class Trial:
     def play(self, seed: int) -> Iterator[tuple[float, int, Any]]:
         """The reward, the standing and the observation of each step of one episode."""
         self.generators.seed(seed)
-        choose, standing = random.Random(seed).choice, GOES_ON
+        generator, standing = random.Random(seed), GOES_ON
         observation, mask = self.lane.reset(seed)
         yield 0.0, standing, observation
-        actions = range(len(mask))
         while standing == GOES_ON:
             self.show_life()
-            legal = actions if mask is self.lane.all_legal else [action for action in actions if mask[action]]
-            reward, standing, observation, mask = self.lane.step(choose(legal or actions), NO_CAP, is_evaluation=True)
+            action = self.lane.actions.random(mask, generator)
+            reward, standing, observation, mask = self.lane.step(action, NO_CAP, is_evaluation=True)
             yield reward, standing, observation
 
     def keeps_to_its_seed(self) -> bool:

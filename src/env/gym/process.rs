@@ -14,8 +14,11 @@ use super::Setup;
 use crate::engine::leave_launcher;
 
 /// The Python program.
-const MODULES: [(&str, &str); 4] = [
+const MODULES: [(&str, &str); 7] = [
     ("dividend_spaces", include_str!("dividend_spaces.py")),
+    ("dividend_actions", include_str!("dividend_actions.py")),
+    ("dividend_maker", include_str!("dividend_maker.py")),
+    ("dividend_vector", include_str!("dividend_vector.py")),
     ("dividend_lane", include_str!("dividend_lane.py")),
     ("dividend_trial", include_str!("dividend_trial.py")),
     ("__main__", include_str!("child.py")),
@@ -42,7 +45,7 @@ const LAST_CHANCE: Duration = Duration::from_secs(10);
 /// Starts Python with `socket` as its standard input.
 pub(super) fn spawn(setup: &Setup, socket: UnixStream) -> std::io::Result<Child> {
     let sources = serde_json::Map::from_iter(MODULES.map(|(name, source)| (name.to_owned(), source.into())));
-    let wanted = json!({ "id": setup.id, "arguments": setup.arguments, "observed": setup.observed });
+    let wanted = json!({ "id": setup.id, "arguments": setup.arguments, "observed": setup.observed, "wrappers": setup.wrappers, "is_vector": setup.is_vector });
     let mut command = Command::new(&setup.python);
     command.args(["-c", LOADER, &json!(sources).to_string(), &wanted.to_string()]);
     // In a group of its own, it is spared the Ctrl-C after which the run still has to finish a round.

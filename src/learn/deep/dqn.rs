@@ -1,35 +1,111 @@
-//! Double, duelling DQN, whose first steps are an expert's.
+//! Double, duelling DQN, whose first steps are an expert's if there is one.
+//!
+//! Mnih et al. 2015, "Human-level control through deep reinforcement learning", with the target of van Hasselt, Guez
+//! and Silver 2016 and the two streams of Wang et al. 2016. The target network follows by Polyak averaging.
 
-use rand::RngExt;
 use serde::{Deserialize, Serialize};
 
-use super::masked::{argmax, legal_actions, squared_error};
-use super::mlp::{Mlp, Scratch, Trained};
-use super::replay::{Batch, Replay, Sampling};
-use super::sac::FOLLOW;
-use super::{Agent, Settings};
+use super::replay::Replaying;
+use super::{Agent, Context, Member, Mlp, Pass, Row, Sampling, Settings, Team, Trained, Turn, argmax};
+use crate::Result;
 use crate::engine::{Rng, Weights};
-use crate::env::{Sight, Step, any_of};
+use crate::env::{ActionSpace, Spaces, legal_actions};
 
-const LAST_EPSILON: f32 = 0.01;
-
-/// The network gives each action's advantage, and then the state's value.
+/// For one choice. The network gives each action's advantage, and then the state's value.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Dqn {
-    online: Trained,
-    target: Mlp,
-    replay: Replay,
-    exploring_steps: u64,
-    #[serde(skip)]
-    buffers: Buffers,
+    pub(crate) online: Trained,
+    pub(crate) target: Mlp,
 }
 
-#[derive(Clone, Default)]
-struct Buffers {
-    scratch: Scratch,
-    batch: Batch,
-    best: Vec<usize>,
-    returns: Vec<f32>,
+impl Dqn {
+    /// For [`Deep::new`](super::Deep::new).
+    ///
+    /// # Panics
+    /// If the actions are not [`Discrete`](ActionSpace::Discrete).
+    pub fn new(spaces: &Spaces, settings: &Settings, rng: &mut Rng) -> Self {
+        let ActionSpace::Discrete(actions) = spaces.actions else { panic!("DQN cannot take {}", spaces.actions) };
+        let target = Mlp::new(spaces.inputs, &settings.hidden, actions + 1, rng);
+        Self { online: Trained::new(target.clone()), target }
+    }
+}
+
+impl Agent for Dqn {
+    type Memory = Replaying<Pass>;
+
+    const IS_OFF_POLICY: bool = true;
+    const DIAGNOSTICS: &[&str] = &["value_loss", "mean_q", "epsilon"];
+
+    fn actor(&self) -> &Mlp {
+        &self.online.net
+    }
+
+    fn actor_mut(&mut self) -> &mut Mlp {
+        &mut self.online.net
+    }
+
+    fn act(turn: &mut Turn, action: &mut [f32]) -> f32 {
+        let epsilon = if turn.is_warming_up { 1.0 } else { epsilon(turn.settings, turn.steps) };
+        if let Some(expert) = turn.expert.filter(|_| 5 * turn.steps < turn.settings.exploring_steps) {
+            action[0] = expert as f32;
+        } else if !turn.explore(epsilon, action) {
+            action[0] = argmax(turn.outputs, turn.legal) as f32;
+        }
+        0.0
+    }
+
+    fn memory(&self, spaces: &Spaces, settings: &Settings, learners: usize) -> Self::Memory {
+        Replaying::new(spaces, settings, Sampling::UNIFORM, learners)
+    }
+
+    fn remember(memory: &mut Self::Memory, row: Row) {
+        memory.replay.add(row);
+    }
+
+    fn learn(&mut self, team: &mut impl Team<Self::Memory>, context: &Context) -> Result<Option<Vec<f32>>> {
+        let settings = context.settings;
+        let mut diagnostics = None;
+        for _ in 0..settings.batches_due(context.steps.clone()) {
+            let (mut gradient, [loss, mean_q]) =
+                team.gradient(self.online.size(), |member, gradient| self.add_gradient(member, context, gradient))?;
+            self.online.step(&mut gradient, settings.descent(context.steps.start))?;
+            self.target.follow(&self.online.net, settings.tau);
+            let mean_q = mean_q * context.reward_scale.unwrap_or(1.0);
+            diagnostics = Some(vec![loss, mean_q, epsilon(settings, context.steps.end)]);
+        }
+        Ok(diagnostics)
+    }
+
+    fn import(&mut self, _policy: &Weights) {
+        self.target = self.online.net.clone();
+    }
+}
+
+impl Dqn {
+    /// Adds the gradient of this worker's part of a batch. Returns its part of the mean loss and the mean target.
+    fn add_gradient(&self, member: &mut Member<Replaying<Pass>>, context: &Context, gradient: &mut [f32]) -> [f32; 2] {
+        let (batch, pass) = Replaying::draw(member, context);
+        let weight = 1.0 / context.settings.batch as f32;
+
+        // The online network picks the next action, and the target network values it.
+        let mut best = Vec::with_capacity(batch.len());
+        self.online.net.predict(&batch.to, pass, |row, outputs| best.push(argmax(outputs, batch.legal_after(row))));
+        let mut targets = Vec::with_capacity(batch.len());
+        self.target.predict(&batch.to, pass, |row, outputs| {
+            targets.push(batch.outcomes[row].target(action_value(outputs, batch.legal_after(row), best[row])));
+        });
+
+        let mut loss = 0.0;
+        self.online.net.differentiate(&batch.from, pass, gradient, |row, outputs, of_outputs| {
+            let action = batch.action(row)[0] as usize;
+            loss += duelling_loss(outputs, batch.legal(row), action, targets[row], weight, of_outputs);
+        });
+        [weight * loss, weight * targets.iter().sum::<f32>()]
+    }
+}
+
+fn epsilon(settings: &Settings, steps: u64) -> f32 {
+    (1.0 - steps as f32 / settings.exploring_steps as f32).max(settings.epsilon)
 }
 
 /// Q = V + A − the legal actions' mean A.
@@ -38,71 +114,20 @@ fn action_value(outputs: &[f32], legal: &[bool], action: usize) -> f32 {
     outputs[legal.len()] + outputs[action] - mean
 }
 
-pub(super) fn duelling_loss(outputs: &[f32], legal: &[bool], action: usize, target: f32, slopes: &mut [f32]) -> f32 {
-    let loss = squared_error(action_value(outputs, legal, action), target, &mut slopes[legal.len()]);
-    let (slope, count) = (slopes[legal.len()], legal_actions(legal).count() as f32);
-    legal_actions(legal).for_each(|other| slopes[other] += slope * (f32::from(other == action) - 1.0 / count));
-    loss
-}
-
-impl Dqn {
-    /// For [`Deep::new`](super::Deep::new).
-    pub fn new((inputs, actions): (usize, usize), settings: &Settings, rng: &mut Rng) -> Self {
-        let target = Mlp::new(inputs, &settings.hidden, actions + 1, rng);
-        let replay = Replay::new(settings.capacity, Sampling::UNIFORM);
-        Self {
-            online: Trained::new(target.clone()),
-            target,
-            replay,
-
-            exploring_steps: settings.exploring_steps,
-            buffers: Buffers::default(),
-        }
-    }
-
-    fn update(&mut self, settings: &Settings, rng: &mut Rng) -> f32 {
-        let Buffers { scratch, batch, best, returns } = &mut self.buffers;
-        self.replay.sample(settings.batch, rng, batch);
-        best.clear();
-        self.online
-            .net
-            .predict(&batch.to, scratch, |row, advantages| best.push(argmax(advantages, batch.legal_after(row))));
-        returns.clear();
-        self.target.predict(&batch.to, scratch, |row, outputs| {
-            returns
-                .push(batch.rows[row].target(settings.gamma, action_value(outputs, batch.legal_after(row), best[row])));
-        });
-        let loss = self.online.fit(&batch.from, settings.alpha, scratch, |row, outputs, slopes| {
-            duelling_loss(outputs, batch.legal(row), batch.rows[row].action, returns[row], slopes)
-        });
-        self.target.follow(&self.online.net, FOLLOW);
-        loss
-    }
-}
-
-impl Agent for Dqn {
-    fn act(&mut self, sight: &Sight, expert: Option<usize>, rng: &mut Rng) -> usize {
-        let (epsilon, actions) = (
-            (1.0 - self.replay.steps as f32 / self.exploring_steps as f32).max(LAST_EPSILON),
-            legal_actions(&sight.legal),
-        );
-        let random = || (rng.random::<f32>() < epsilon).then(|| any_of(actions, rng)).flatten();
-        let guided = expert.filter(|_| 5 * self.replay.steps < self.exploring_steps).or_else(random);
-        guided.unwrap_or_else(|| {
-            argmax(self.online.net.outputs(&sight.observation, &mut self.buffers.scratch), &sight.legal)
-        })
-    }
-
-    fn observe(&mut self, step: &Step, settings: &Settings, rng: &mut Rng) -> Option<f32> {
-        self.replay.add(step);
-        self.replay.steps.is_multiple_of(settings.update_every).then(|| self.update(settings, rng))
-    }
-
-    fn shared(&mut self) -> Vec<&mut [f32]> {
-        vec![&mut self.online.net.weights]
-    }
-
-    fn export(&self, shared: &[f32]) -> Weights {
-        self.target.export(shared)
-    }
+/// The squared error of an action's value. Adds `weight` times its gradient.
+pub(super) fn duelling_loss(
+    outputs: &[f32],
+    legal: &[bool],
+    action: usize,
+    target: f32,
+    weight: f32,
+    gradient: &mut [f32],
+) -> f32 {
+    let error = action_value(outputs, legal, action) - target;
+    let of_value = weight * 2.0 * error;
+    let of_mean = of_value / legal_actions(legal).count() as f32;
+    gradient[legal.len()] += of_value;
+    gradient[action] += of_value;
+    legal_actions(legal).for_each(|other| gradient[other] -= of_mean);
+    error * error
 }

@@ -1,55 +1,53 @@
-//! Dense networks with ReLU, trained in batches.
+//! Dense networks with ReLU, and their gradients. Inputs and outputs are batches, row after row.
 
-use ndarray::{Array2, ArrayView2, ArrayViewMut2, Axis, s};
+use std::ops::Range;
+
+use ndarray::{ArrayViewMut1, ArrayViewMut2};
 use rand::RngExt;
 use serde::{Deserialize, Serialize};
 
-use super::masked::argmax;
+use super::kernels::{Aligned, Finish, Left, dot_rows, multiply, transpose};
 use crate::engine::wire::packed;
 use crate::engine::{Rng, Weights};
-use crate::env::Sight;
 use crate::learn::Instructions;
-use crate::learn::adam::Adam;
 use crate::{Error, Result};
 
-/// A batch goes through in pieces of this many rows, which keeps their activations in the cache.
-const PIECE: usize = 512;
+/// A large batch goes through in pieces of this many rows, which keeps their activations in the cache.
+const PIECE: usize = 384;
+/// A last layer with at most this many outputs would leave most of a vector empty, so it is worked on transposed.
+const THIN: usize = 4;
+/// Smaller gradients would turn into slow subnormal numbers on the way back.
+const NEGLIGIBLE: f32 = 1e-15;
 
-/// `out` ← `a` × `b`, plus what it held if `adds`.
-#[expect(unsafe_code, reason = "`gemm` is over a third faster than ndarray's product, and takes raw pointers")]
-pub(super) fn multiply(mut out: ArrayViewMut2<f32>, a: ArrayView2<f32>, b: ArrayView2<f32>, adds: bool) {
-    let ((rows, columns), inner) = (out.dim(), a.ncols());
-    assert_eq!((a.nrows(), b.dim()), (rows, (inner, columns)));
-    let [[out_row, out_column], [a_row, a_column], [b_row, b_column]] =
-        [out.strides(), a.strides(), b.strides()].map(|strides| [strides[0], strides[1]]);
-    // SAFETY: each pointer comes with its own view's shape and strides, and `out` is borrowed uniquely.
-    unsafe {
-        let (out, a, b, alone) = (out.as_mut_ptr(), a.as_ptr(), b.as_ptr(), gemm::Parallelism::None);
-        gemm::gemm(
-            rows, columns, inner, out, out_column, out_row, adds, a, a_column, a_row, b, b_column, b_row, 1.0, 1.0,
-            false, false, false, alone,
-        );
-    }
-}
-
-/// Buffers for one piece, which networks of one agent can share.
-#[derive(Clone, Default)]
-pub(super) struct Scratch {
-    /// Each layer's outputs, and the loss's slopes with respect to them.
-    outputs: Vec<Array2<f32>>,
-    slopes: Vec<Array2<f32>>,
-    pub gradient: Vec<f32>,
-}
-
-/// The weights. Each layer is a row for each input and then a row of biases.
+/// A multilayer perceptron.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(super) struct Mlp {
+pub struct Mlp {
     widths: Vec<usize>,
+    /// Layer after layer. Each is a row for each input, and then a row of biases.
     #[serde(with = "packed")]
     pub weights: Vec<f32>,
 }
 
+/// The buffers of a pass through a network. Any networks can use the same ones in turn.
+#[derive(Clone, Default)]
+pub struct Pass {
+    /// Each layer's outputs.
+    activations: Vec<Aligned>,
+    /// The loss's gradient with respect to one layer's outputs, and room for that of the layer before.
+    gradients: [Aligned; 2],
+    transposed: Aligned,
+    ones: Vec<f32>,
+}
+
+impl Pass {
+    /// The outputs of the last [`Mlp::forward`].
+    pub fn outputs(&self) -> &[f32] {
+        self.activations.last().map_or(&[], Aligned::values)
+    }
+}
+
 impl Mlp {
+    /// Each weight is uniform within ±1/√(its layer's inputs).
     pub fn new(inputs: usize, hidden: &[usize], outputs: usize, rng: &mut Rng) -> Self {
         let widths = [&[inputs], hidden, &[outputs]].concat();
         let reaches = widths
@@ -58,225 +56,235 @@ impl Mlp {
         Self { weights: reaches.map(|reach| reach * (2.0 * rng.random::<f32>() - 1.0)).collect(), widths }
     }
 
-    fn layers(&self) -> usize {
+    /// Multiplies the hidden layers' weights by one factor, and the last layer's by another.
+    pub fn with_gains(mut self, hidden: f32, last: f32) -> Self {
+        let start_of_last = self.place(self.layers() - 1).start;
+        let (of_hidden, of_last) = self.weights.split_at_mut(start_of_last);
+        of_hidden.iter_mut().for_each(|weight| *weight *= hidden);
+        of_last.iter_mut().for_each(|weight| *weight *= last);
+        self
+    }
+
+    /// The length of a row of inputs.
+    pub fn inputs(&self) -> usize {
+        self.widths[0]
+    }
+
+    /// The length of a row of outputs.
+    pub fn outputs(&self) -> usize {
+        self.widths[self.layers()]
+    }
+
+    /// The widths of the hidden layers.
+    pub fn hidden(&self) -> &[usize] {
+        &self.widths[1..self.layers()]
+    }
+
+    pub(super) fn layers(&self) -> usize {
         self.widths.len() - 1
     }
 
-    /// Where a layer's weights lie, and their shape with the biases.
-    fn place(&self, layer: usize) -> (std::ops::Range<usize>, (usize, usize)) {
-        let shape = |layer: usize| (self.widths[layer] + 1, self.widths[layer + 1]);
-        let start = (0..layer).map(shape).map(|(rows, columns)| rows * columns).sum();
-        (start..start + shape(layer).0 * shape(layer).1, shape(layer))
+    /// Where a layer lies among the weights, and so in a gradient.
+    pub(super) fn place(&self, layer: usize) -> Range<usize> {
+        let size = |layer: usize| (self.widths[layer] + 1) * self.widths[layer + 1];
+        let start = (0..layer).map(size).sum();
+        start..start + size(layer)
     }
 
-    fn layer(&self, layer: usize) -> ArrayView2<'_, f32> {
-        let (range, shape) = self.place(layer);
-        ArrayView2::from_shape(shape, &self.weights[range]).expect("the range has that shape")
+    /// A layer's matrix and its biases.
+    fn layer(&self, layer: usize) -> (&[f32], &[f32]) {
+        self.weights[self.place(layer)].split_at(self.widths[layer] * self.widths[layer + 1])
     }
 
-    /// The outputs for at most one piece of rows, row after row.
-    #[inline(always)]
-    fn forward<'s>(&self, input: ArrayView2<f32>, scratch: &'s mut Scratch) -> &'s [f32] {
-        let rows = input.nrows();
-        for buffers in [&mut scratch.outputs, &mut scratch.slopes] {
-            buffers.resize(self.layers(), Array2::default((0, 0)));
-            for (buffer, &width) in buffers
-                .iter_mut()
-                .zip(&self.widths[1..])
-                .filter(|(buffer, width)| buffer.ncols() != **width || buffer.nrows() < rows)
-            {
-                *buffer = Array2::zeros((rows, width));
-            }
-        }
+    pub(super) fn layer_mut(&mut self, layer: usize) -> (ArrayViewMut2<'_, f32>, ArrayViewMut1<'_, f32>) {
+        let (place, shape) = (self.place(layer), (self.widths[layer], self.widths[layer + 1]));
+        let (matrix, biases) = self.weights[place].split_at_mut(shape.0 * shape.1);
+        (ArrayViewMut2::from_shape(shape, matrix).expect("the place has that shape"), biases.into())
+    }
+
+    fn is_thin(&self, layer: usize) -> bool {
+        layer + 1 == self.layers() && self.outputs() <= THIN
+    }
+
+    /// The outputs. `pass` keeps what [`backward`](Self::backward) needs.
+    pub fn forward<'p>(&self, inputs: &[f32], pass: &'p mut Pass) -> &'p [f32] {
+        let rows = inputs.len() / self.inputs();
+        pass.activations.resize_with(self.layers(), Aligned::default);
         for layer in 0..self.layers() {
-            let (earlier, later) = scratch.outputs.split_at_mut(layer);
-            let (weights, mut out) = (self.layer(layer), later[0].slice_mut(s![..rows, ..]));
-            multiply(
-                out.view_mut(),
-                earlier.last().map_or(input, |last| last.slice(s![..rows, ..])),
-                weights.slice(s![..-1, ..]),
-                false,
-            );
-            let (biases, floor) = (
-                &self.weights[self.place(layer).0][weights.len() - weights.ncols()..],
-                if layer + 1 < self.layers() { 0.0 } else { f32::NEG_INFINITY },
-            );
-            for row in flat_mut(out).chunks_exact_mut(biases.len()) {
-                for (value, bias) in row.iter_mut().zip(biases) {
-                    *value = if *value + bias < floor { floor } else { *value + bias };
-                }
+            let (earlier, later) = pass.activations.split_at_mut(layer);
+            let inputs = earlier.last().map_or(inputs, Aligned::values);
+            let (matrix, biases) = self.layer(layer);
+            let outputs = later[0].sized(rows * biases.len());
+            if self.is_thin(layer) {
+                transpose(pass.transposed.sized(matrix.len()), matrix, biases.len());
+                dot_rows(outputs, inputs, pass.transposed.values(), self.widths[layer]);
+                outputs.iter_mut().zip(biases.iter().cycle()).for_each(|(output, bias)| *output += bias);
+            } else {
+                let finish = if layer + 1 < self.layers() { Finish::BiasRelu(biases) } else { Finish::Bias(biases) };
+                multiply(outputs, Left::Plain(inputs), matrix, biases.len(), finish);
             }
         }
-        &flat(&scratch.outputs[self.layers() - 1])[..rows * self.widths[self.layers()]]
+        pass.outputs()
     }
 
-    /// The outputs for one observation.
-    pub fn outputs<'s>(&self, observation: &[f32], scratch: &'s mut Scratch) -> &'s [f32] {
-        self.forward(ndarray::aview1(observation).insert_axis(Axis(0)), scratch)
+    /// After a [`forward`](Self::forward) on these `inputs`: from a loss's gradient with respect to the outputs,
+    /// adds its gradient with respect to the weights to `gradient`.
+    pub fn backward(&self, inputs: &[f32], of_outputs: &[f32], pass: &mut Pass, gradient: &mut [f32]) {
+        Self::begin_backward(of_outputs, pass);
+        pass.ones.resize(inputs.len() / self.inputs(), 1.0);
+        for layer in (0..self.layers()).rev() {
+            let inputs = if layer == 0 { inputs } else { pass.activations[layer - 1].values() };
+            let (of_outputs, width) = (pass.gradients[0].values(), self.widths[layer + 1]);
+            let (of_matrix, of_biases) = gradient[self.place(layer)].split_at_mut(self.widths[layer] * width);
+            if self.is_thin(layer) {
+                let transposed = pass.transposed.sized(of_matrix.len());
+                transpose(transposed, of_matrix, width);
+                multiply(transposed, Left::Transposed(of_outputs), inputs, self.widths[layer], Finish::Accumulate);
+                transpose(of_matrix, transposed, self.widths[layer]);
+            } else {
+                multiply(of_matrix, Left::Transposed(inputs), of_outputs, width, Finish::Accumulate);
+            }
+            multiply(of_biases, Left::Plain(&pass.ones), of_outputs, width, Finish::Accumulate);
+            if layer > 0 {
+                self.back_through(layer, pass);
+            }
+        }
     }
 
-    /// Hands `visit` the number and the outputs of each row of `inputs`.
-    pub fn predict(&self, inputs: &[f32], scratch: &mut Scratch, mut visit: impl FnMut(usize, &[f32])) {
-        Instructions::Detected.run(
-            #[inline(always)]
-            || {
-                for (first, piece) in self.pieces(inputs) {
-                    let outputs = self.forward(piece, scratch).chunks_exact(self.widths[self.layers()]);
-                    (first..).zip(outputs).for_each(|(row, outputs)| visit(row, outputs));
-                }
-            },
+    /// After a [`forward`](Self::forward): from a loss's gradient with respect to the outputs, writes its
+    /// gradient with respect to each row's inputs from number `first` on.
+    pub fn input_gradient(&self, of_outputs: &[f32], pass: &mut Pass, first: usize, of_inputs: &mut [f32]) {
+        Self::begin_backward(of_outputs, pass);
+        (1..self.layers()).rev().for_each(|layer| self.back_through(layer, pass));
+        dot_rows(of_inputs, pass.gradients[0].values(), &self.layer(0).0[first * self.widths[1]..], self.widths[1]);
+    }
+
+    /// After a [`forward`](Self::forward): drops all but these rows, which are in order, from the way back.
+    pub(super) fn keep_rows(&self, rows: &[usize], pass: &mut Pass) {
+        for (activations, &width) in pass.activations.iter_mut().zip(self.hidden()) {
+            let all = activations.sized(activations.values().len());
+            for (place, &row) in rows.iter().enumerate() {
+                all.copy_within(row * width..(row + 1) * width, place * width);
+            }
+            activations.sized(rows.len() * width);
+        }
+    }
+
+    fn begin_backward(of_outputs: &[f32], pass: &mut Pass) {
+        for (kept, &given) in pass.gradients[0].sized(of_outputs.len()).iter_mut().zip(of_outputs) {
+            *kept = if given.abs() < NEGLIGIBLE { 0.0 } else { given };
+        }
+    }
+
+    /// Carries the gradient from a layer's outputs to the layer before, through its ReLU.
+    fn back_through(&self, layer: usize, pass: &mut Pass) {
+        let (matrix, inputs) = (self.layer(layer).0, pass.activations[layer - 1].values());
+        transpose(pass.transposed.sized(matrix.len()), matrix, self.widths[layer + 1]);
+        let [of_outputs, of_inputs] = &mut pass.gradients;
+        multiply(
+            of_inputs.sized(inputs.len()),
+            Left::Plain(of_outputs.values()),
+            pass.transposed.values(),
+            self.widths[layer],
+            Finish::WherePositive(inputs),
         );
+        pass.gradients.swap(0, 1);
     }
 
-    /// Leaves the gradient of the mean loss in `scratch`, and returns that loss. `loss` gets a row's
-    /// number and outputs, and adds its slopes to a row of zeros.
+    /// Hands `visit` the number and the outputs of each row.
+    pub fn predict(&self, inputs: &[f32], pass: &mut Pass, mut visit: impl FnMut(usize, &[f32])) {
+        for (first, piece) in self.pieces(inputs) {
+            for (row, outputs) in (first..).zip(self.forward(piece, pass).chunks_exact(self.outputs())) {
+                visit(row, outputs);
+            }
+        }
+    }
+
+    /// Adds to `gradient` that of a loss which is a sum over the rows. `loss` gets a row's number and outputs,
+    /// and adds its gradient with respect to them to a row of zeros.
     pub fn differentiate(
         &self,
         inputs: &[f32],
-        scratch: &mut Scratch,
-        mut loss: impl FnMut(usize, &[f32], &mut [f32]) -> f32,
-    ) -> f32 {
-        let (last, width, share) =
-            (self.layers() - 1, self.widths[self.layers()], self.widths[0] as f32 / inputs.len() as f32);
-        scratch.gradient.clear();
-        scratch.gradient.resize(self.weights.len(), 0.0);
-        let mut mean_loss = 0.0;
+        pass: &mut Pass,
+        gradient: &mut [f32],
+        mut loss: impl FnMut(usize, &[f32], &mut [f32]),
+    ) {
+        for (first, piece) in self.pieces(inputs) {
+            let outputs = self.forward(piece, pass);
+            let mut of_outputs = vec![0.0; outputs.len()];
+            let rows = outputs.chunks_exact(self.outputs()).zip(of_outputs.chunks_exact_mut(self.outputs()));
+            for (row, (outputs, of_outputs)) in (first..).zip(rows) {
+                loss(row, outputs, of_outputs);
+            }
+            self.backward(piece, &of_outputs, pass, gradient);
+        }
+    }
+
+    fn pieces<'i>(&self, inputs: &'i [f32]) -> impl Iterator<Item = (usize, &'i [f32])> + use<'i> {
+        (0..).step_by(PIECE).zip(inputs.chunks(PIECE * self.inputs()))
+    }
+
+    /// Polyak averaging: moves a target network the share `tau` of the way to `source`.
+    pub fn follow(&mut self, source: &Self, tau: f32) {
         Instructions::Detected.run(
             #[inline(always)]
             || {
-                for (first, piece) in self.pieces(inputs) {
-                    self.forward(piece, scratch);
-                    let slopes = flat_mut(scratch.slopes[last].slice_mut(s![..piece.nrows(), ..]));
-                    slopes.fill(0.0);
-                    for ((row, slopes), outputs) in (first..)
-                        .zip(slopes.chunks_exact_mut(width))
-                        .zip(flat(&scratch.outputs[last]).chunks_exact(width))
-                    {
-                        mean_loss += share * loss(row, outputs, slopes);
-                        // Slopes this small would turn into slow subnormal numbers on the way back.
-                        slopes
-                            .iter_mut()
-                            .for_each(|slope| *slope = if slope.abs() < 1e-12 { 0.0 } else { share * *slope });
-                    }
-                    self.backward(piece, scratch);
+                for (weight, source) in self.weights.iter_mut().zip(&source.weights) {
+                    *weight += tau * (source - *weight);
                 }
             },
         );
-        mean_loss
     }
 
-    #[inline(always)]
-    fn backward(&self, input: ArrayView2<f32>, scratch: &mut Scratch) {
-        let rows = input.nrows();
-        for layer in (0..self.layers()).rev() {
-            let ((earlier, later), (range, shape)) = (scratch.slopes.split_at_mut(layer), self.place(layer));
-            let (slopes, input) = (
-                later[0].slice(s![..rows, ..]),
-                if layer == 0 { input } else { scratch.outputs[layer - 1].slice(s![..rows, ..]) },
-            );
-            let (of_weights, of_biases) = scratch.gradient[range].split_at_mut((shape.0 - 1) * shape.1);
-            multiply(
-                ArrayViewMut2::from_shape((shape.0 - 1, shape.1), of_weights).expect("the range has that shape"),
-                input.t(),
-                slopes,
-                true,
-            );
-            for row in flat(&later[0]).chunks_exact(shape.1).take(rows) {
-                for (sum, slope) in of_biases.iter_mut().zip(row) {
-                    *sum += slope;
-                }
-            }
-            if let Some(before) = earlier.last_mut() {
-                let mut before = before.slice_mut(s![..rows, ..]);
-                multiply(before.view_mut(), slopes, self.layer(layer).slice(s![..-1, ..]).t(), false);
-                for (slope, &output) in flat_mut(before).iter_mut().zip(flat(&scratch.outputs[layer - 1])) {
-                    *slope = if output > 0.0 { *slope } else { 0.0 };
-                }
-            }
+    /// Takes over the hidden layers of a network that has the same ones, and its first `outputs`.
+    pub(super) fn copy_from(&mut self, source: &Self, outputs: usize) {
+        let (start, width) = (self.place(self.layers() - 1).start, self.outputs());
+        self.weights[..start].copy_from_slice(&source.weights[..start]);
+        for (row, given) in
+            self.weights[start..].chunks_mut(width).zip(source.weights[start..].chunks(source.outputs()))
+        {
+            row[..outputs].copy_from_slice(&given[..outputs]);
         }
     }
 
-    fn pieces<'i>(&self, inputs: &'i [f32]) -> impl Iterator<Item = (usize, ArrayView2<'i, f32>)> {
-        let width = self.widths[0];
-        let view = move |piece: &'i [f32]| {
-            ArrayView2::from_shape((piece.len() / width, width), piece).expect("inputs are whole rows")
-        };
-        (0..).step_by(PIECE).zip(inputs.chunks(PIECE * width).map(view))
+    /// Becomes the network that [`export`](Self::export) wrote with `prefix`, if there is one of this shape.
+    pub fn adopt(&mut self, prefix: &str, model: &Weights) -> bool {
+        let stored = Self::import(prefix, model).ok().filter(|stored| stored.widths == self.widths);
+        stored.map(|stored| *self = stored).is_some()
     }
 
-    /// Moves a target network a share of the way to `source`.
-    pub fn follow(&mut self, source: &Self, share: f32) {
-        self.weights.iter_mut().zip(&source.weights).for_each(|(weight, source)| *weight += share * (source - *weight));
-    }
-
-    /// The tensors `layer0`, `layer1` and so on, of this shape but with `weights`.
-    pub fn export(&self, weights: &[f32]) -> Weights {
-        let places = (0..self.layers()).map(|layer| (layer, self.place(layer)));
-        places.fold(Weights::default(), |model, (layer, (range, shape))| {
-            model.with(&format!("layer{layer}"), &[shape.0, shape.1], &weights[range])
+    /// Adds the tensors `layer0`, `layer1` and so on to `model`, with `prefix` before their names.
+    pub fn export(&self, prefix: &str, model: Weights) -> Weights {
+        (0..self.layers()).fold(model, |model, layer| {
+            let shape = [self.widths[layer] + 1, self.widths[layer + 1]];
+            model.with(&format!("{prefix}layer{layer}"), &shape, &self.weights[self.place(layer)])
         })
     }
-}
 
-fn flat(array: &Array2<f32>) -> &[f32] {
-    array.as_slice().expect("buffers are in row-major order")
-}
-
-fn flat_mut(rows: ArrayViewMut2<'_, f32>) -> &mut [f32] {
-    rows.into_slice().expect("whole rows are contiguous")
-}
-
-/// A network with its optimiser.
-#[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Trained {
-    pub net: Mlp,
-    adam: Adam,
-}
-
-impl Trained {
-    pub fn new(net: Mlp) -> Self {
-        Self { adam: Adam::new(net.weights.len()), net }
-    }
-
-    /// One step down the mean of `loss`, which is as in [`Mlp::differentiate`].
-    pub fn fit(
-        &mut self,
-        inputs: &[f32],
-        rate: f32,
-        scratch: &mut Scratch,
-        loss: impl FnMut(usize, &[f32], &mut [f32]) -> f32,
-    ) -> f32 {
-        let loss = self.net.differentiate(inputs, scratch, loss);
-        self.adam.descend(&mut self.net.weights, &scratch.gradient, rate);
-        loss
-    }
-}
-
-/// The policy of any deep learner: the legal action with the largest output.
-pub struct Greedy {
-    net: Mlp,
-    scratch: Scratch,
-}
-
-impl Greedy {
-    /// Refuses a model for another [`shape`](crate::env::Mdp::shape).
-    pub fn new(model: &Weights, (inputs, actions): (usize, usize)) -> Result<Self> {
-        let mut net = Mlp { widths: vec![inputs], weights: Vec::new() };
-        for name in (0..).map(|layer| format!("layer{layer}")) {
-            match model.shape(&name) {
-                Some(&[rows, columns @ (1..)]) if rows == net.widths[net.layers()] + 1 => net.widths.push(columns),
-                _ => break,
+    /// Reads what [`export`](Self::export) wrote. Refuses layers that are missing or do not fit together.
+    pub fn import(prefix: &str, model: &Weights) -> Result<Self> {
+        let stem = format!("{prefix}layer");
+        let layers = model.names().filter(|name| name.starts_with(&stem)).count();
+        let mut net = Self { widths: Vec::new(), weights: Vec::new() };
+        for name in (0..layers.max(1)).map(|layer| format!("{stem}{layer}")) {
+            let values = model.values::<f32>(&name)?;
+            match (model.shape(&name), net.widths.last()) {
+                (Some(&[rows @ 2..=usize::MAX, columns @ 1..=usize::MAX]), None) => {
+                    net.widths = vec![rows - 1, columns]
+                }
+                (Some(&[rows, columns @ 1..=usize::MAX]), Some(width)) if rows == width + 1 => net.widths.push(columns),
+                (shape, _) => {
+                    let shape = shape.unwrap_or_default();
+                    return Err(Error::Input(format!(
+                        "the policy's `{name}` has the shape {shape:?}, which does not fit"
+                    )));
+                }
             }
-            net.weights.extend(model.values::<f32>(&name)?);
+            if !values.iter().all(|weight| weight.is_finite()) {
+                return Err(Error::Input(format!("the policy's `{name}` holds a weight that is not a number")));
+            }
+            net.weights.extend(values);
         }
-        if net.layers() == 0 || net.widths[net.layers()] < actions {
-            return Err(Error::input("this policy's network fits only a problem of the size that it was trained on"));
-        }
-        Ok(Self { net, scratch: Scratch::default() })
-    }
-
-    /// The action.
-    pub fn choose(&mut self, sight: &Sight) -> usize {
-        argmax(self.net.outputs(&sight.observation, &mut self.scratch), &sight.legal)
+        Ok(net)
     }
 }

@@ -1,59 +1,47 @@
-//! Learners with deep networks, for any [`Batched`](crate::env::Batched) environment: SAC and HASAC, DQN, A2C and PPO.
+//! Learners with deep networks, for any [`Batched`](crate::env::Batched) environment: PPO and A2C, DQN, SAC and HASAC.
 //!
-//! Each worker acts, keeps its own replay buffer and optimiser, and updates its own networks. The
-//! master averages the workers' weight deltas. All of them mask illegal actions.
+//! Each is an [`Agent`], written as for one worker, and [`Deep`] puts it on the engine. The workers share out the
+//! agent's steps, and its batches too if those are large, so that more of them change the time that it needs and
+//! not what it learns. All of them mask illegal actions. An agent of your own can use the same parts.
+//! [`Evolving`] trains the same networks without gradients.
 
+mod agent;
+mod collector;
+mod continuous_sac;
+mod distribution;
 mod dqn;
-mod masked;
+mod evolving;
+mod kernels;
 mod mlp;
-mod on_policy;
+mod model;
+mod optimiser;
 mod parallel;
+mod policy;
+mod ppo;
 mod replay;
 mod sac;
+mod scaling;
+mod settings;
+mod team;
 #[cfg(test)]
 mod tests;
+mod transitions;
 
+pub use agent::{Agent, Context, Turn};
+pub use continuous_sac::ContinuousSac;
+pub(super) use distribution::argmax;
+pub use distribution::{Categorical, Distribution, Gaussian, distribution};
 pub use dqn::Dqn;
-pub(super) use masked::argmax;
-pub use mlp::Greedy;
-pub use on_policy::OnPolicy;
-pub use parallel::{Agent, Deep};
-pub use replay::Sampling;
+pub use evolving::{EvolutionSettings, Evolving};
+pub use mlp::{Mlp, Pass};
+pub use optimiser::{Descent, Schedule, Trained};
+pub use parallel::Deep;
+pub(crate) use parallel::{Outline, Resumed};
+pub use policy::Greedy;
+pub use ppo::OnPolicy;
+pub use replay::{Replay, Replaying, Sampling};
 pub use sac::Sac;
-
-/// What all these learners share.
-#[derive(Debug, Clone)]
-pub struct Settings {
-    /// The widths of the hidden layers.
-    pub hidden: Vec<usize>,
-    /// Adam's step size.
-    pub alpha: f32,
-    /// The discount γ.
-    pub gamma: f32,
-    /// Transitions in a batch. For A2C and PPO, in a rollout.
-    pub batch: usize,
-    /// Transitions that one worker's replay buffer holds.
-    pub capacity: usize,
-    /// A worker's steps between its updates from the replay buffer.
-    pub update_every: u64,
-    /// DQN's ε falls over this many of a worker's steps. The first fifth follow the expert, if there is one.
-    pub exploring_steps: u64,
-    /// Episodes in flight. [`Deep::new`] takes it from the environment.
-    pub lanes: usize,
-}
-
-impl Default for Settings {
-    /// Table 2 of Wang, Hu, Yan and Zeng, who do not say how often they update.
-    fn default() -> Self {
-        Self {
-            hidden: vec![128, 256, 256],
-            alpha: 5e-3,
-            gamma: 0.85,
-            batch: 2048,
-            capacity: 1_000_000,
-            update_every: 64,
-            exploring_steps: 10_000,
-            lanes: 1,
-        }
-    }
-}
+pub use scaling::{Moments, Scaling};
+pub use settings::{Learners, Settings};
+pub use team::{Member, Team};
+pub use transitions::{Outcome, Row, Transitions};

@@ -61,6 +61,7 @@ pub(in crate::run) fn header(format: u32, block: &[u8]) -> Result<Header> {
         totals: totals.with_estimates(workers),
         curve: curve.into_iter().map(point).collect(),
         settled,
+        diagnostics: Default::default(),
     })
 }
 

@@ -7,6 +7,7 @@
 mod evolution;
 mod gym_table;
 mod header;
+mod networks;
 mod sarsa;
 
 use toml::Value;
@@ -16,6 +17,7 @@ use crate::{Error, Result};
 pub(super) use evolution::evolution;
 pub(super) use gym_table::gym_table;
 pub(super) use header::header;
+pub(super) use networks::networks;
 pub(super) use sarsa::sarsa;
 
 /// A learner's stored state.
@@ -47,18 +49,19 @@ pub(super) fn state<'a>(
 pub(super) fn config(format: u32, entries: &mut Vec<(String, Value, Place)>, place: &Place) {
     let value = |wanted: &str| entries.iter().find(|(name, ..)| name == wanted).map(|(_, value, _)| as_typed(value));
     let slips = value("slip").and_then(|slip| slip.parse().ok()).is_some_and(|slip: f64| slip > 0.0);
-    let lacks_momentum = sarsa::lacks_momentum(value);
-    // These decide which episodes a Gymnasium run is evaluated on, and how long they are.
-    let episodes = [("seed-bits", Value::from(63)), ("own-limit", false.into())];
-    let was_gym = format == 1 && value("problem").is_some_and(|problem| problem == "gym");
-    let episodes = Vec::from_iter(episodes.into_iter().filter(|(name, _)| was_gym && value(name).is_none()));
-    if format == 1 && slips && value("eval-streams").is_none() {
-        entries.push(("eval-streams".to_owned(), "one".into(), place.clone()));
+    let mut former = networks::former_settings(value);
+    if value("problem").is_some_and(|problem| problem == "gym") {
+        // These decide which episodes a Gymnasium run is evaluated on, and how long they are.
+        former.extend([("seed-bits", 63.into()), ("own-limit", false.into())]);
     }
-    if format == 1 && lacks_momentum {
-        entries.push(("momentum".to_owned(), 0.0.into(), place.clone()));
+    if slips {
+        former.push(("eval-streams", "one".into()));
     }
-    entries.extend(episodes.into_iter().map(|(name, value)| (name.to_owned(), value, place.clone())));
+    if sarsa::lacks_momentum(value) {
+        former.push(("momentum", 0.0.into()));
+    }
+    former.retain(|(name, _)| format == 1 && value(name).is_none());
+    entries.extend(former.into_iter().map(|(name, value)| (name.to_owned(), value, place.clone())));
 }
 
 /// Reads a block that an earlier release wrote.

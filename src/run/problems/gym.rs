@@ -2,34 +2,43 @@
 
 use std::ops::Range;
 use std::path::PathBuf;
-use std::sync::OnceLock;
 use std::time::Duration;
 
-use serde::Deserialize;
-use serde_json::{Value, json};
-
+use super::gym_networks::{self, POPULATION};
+use super::gym_policy::{self, MAX_TABLE, Player};
 use super::gym_tables;
-use super::networks::{self, BATCH, BUFFER, HIDDEN, UPDATE_EVERY};
+use super::networks::{self, Family};
 use super::td::{ALPHA, EPSILON, GAMMA, LAMBDA, TRACES};
+use super::vm_learners::NOISE;
 use crate::Result;
-use crate::engine::{Rng, Weights, Work};
-use crate::env::gym::{Gym, Observed, Played, Scaling, Setup};
-use crate::env::{Batched, Sight};
+use crate::engine::{Rng, Weights};
+use crate::env::ActionSpace;
+use crate::env::gym::{Gym, Played, Setup};
 use crate::input::Inputs;
-use crate::learn::deep::{self, Deep, Dqn, OnPolicy, Sac, Sampling};
-use crate::learn::table::{self, Target};
-use crate::report::{Chart, Picture, Series};
+use crate::learn::deep::Sampling;
+use crate::learn::table::Target;
+use crate::report::{Chart, Picture};
 use crate::run::episodes::{Episodes, Limit, Outcomes, Part};
-use crate::run::keys::{Form, Key, SEED};
-use crate::run::problem::{Decider, Policy, Problem, Recipe, Sample, build, decider, read_workers};
+use crate::run::keys::{Form, Key};
+use crate::run::problem::{Decider, Policy, Problem, Recipe, Sample, read_workers};
 use crate::run::setting::{Program, choices};
 use crate::run::{Config, Kind, Metric, Metrics};
 
-const ID: Key = Key::new("id", "ID", "A registered environment, or module:Name-v0 for your own [default: CartPole-v1]");
-const ENV_ARGS: Key =
-    Key::new("env-args", "JSON", "Keyword arguments for gymnasium.make, such as '{\"map_name\": \"8x8\"}'");
+const ID: Key = Key::new(
+    "id",
+    "ID",
+    "A registered environment, or your own as module:Name-v0, module:Class or module:function [default: CartPole-v1]",
+);
+const ENV_ARGS: Key = Key::new("env-args", "JSON", "Keyword arguments for it, such as '{\"map_name\": \"8x8\"}'");
+const WRAPPERS: Key = Key::new(
+    "wrappers",
+    "LIST",
+    "Put around it, innermost first, such as 'FrameStackObservation(3), my_module:Shaped'",
+);
+const VECTOR: Key = Key::new("vector", "", "Make it with gymnasium.make_vec").form(Form::Switch);
 const PYTHON: Key = Key::new("python", "PATH", "A Python that has Gymnasium [default: python3]").form(Form::Program);
-const LANES: Key = Key::new("lanes", "N", "Episodes in flight in a worker [default: 16]");
+const LANES: Key =
+    Key::new("lanes", "N", "Episodes in flight: in each worker for a table, over all for a network [default: 16]");
 const STEP_CAP: Key =
     Key::new("step-cap", "N", "Cut an episode off after this many steps, if the environment does not [default: 10000]");
 const OWN_LIMIT: Key =
@@ -41,34 +50,30 @@ const STEP_TIMEOUT: Key =
 const ALGO: Key = Key::new(
     "algo",
     "NAME",
-    "q-learning, sarsa, ppo, a2c, dqn or sac [default: q-learning for discrete observations, or else ppo]",
+    "q-learning, sarsa, ppo, a2c, dqn, sac or evolution [default: q-learning where a table will do, sac for a Box, or else ppo]",
 );
 const UNTIL_RETURN: Key = Key::new("until-return", "R", "Stop once this mean return is reached on 100 episodes");
-const CENTER: Key =
-    Key::new("center", "X,X", "Taken from a network's inputs; one for all, or one each [default: measured]");
-const SCALE: Key = Key::new("scale", "X,X", "Then divides them; 1 leaves them as they are [default: measured]");
 
 pub(super) const KIND: Kind = Kind {
     name: "gym",
-    about: "Learn a Gymnasium environment with discrete actions",
+    about: "Learn a Gymnasium environment",
     examples: "dividend train gym --id FrozenLake-v1
+dividend train gym --id Pendulum-v1 --steps 20000
 dividend train gym --id my_module:MyEnv-v0 --algo ppo --steps 1e6 --python .venv/bin/python",
-    problem_keys: &[ID, ENV_ARGS, OBSERVE, PYTHON, LANES, STEP_CAP, OWN_LIMIT, SEED_BITS, STEP_TIMEOUT],
-    learner_keys: &[
-        ALGO,
-        UNTIL_RETURN,
-        ALPHA,
-        GAMMA,
-        LAMBDA,
-        EPSILON,
-        TRACES,
-        HIDDEN,
-        BATCH,
-        BUFFER,
-        UPDATE_EVERY,
-        CENTER,
-        SCALE,
+    problem_keys: &[
+        ID,
+        ENV_ARGS,
+        WRAPPERS,
+        VECTOR,
+        OBSERVE,
+        PYTHON,
+        LANES,
+        STEP_CAP,
+        OWN_LIMIT,
+        SEED_BITS,
+        STEP_TIMEOUT,
     ],
+    learner_keys: networks::with_keys![ALGO, UNTIL_RETURN, ALPHA, GAMMA, LAMBDA, EPSILON, TRACES, NOISE, POPULATION],
     heuristics: &["random"],
     quality: &[("mean_return", true)],
     trade_off: None,
@@ -76,10 +81,7 @@ dividend train gym --id my_module:MyEnv-v0 --algo ppo --steps 1e6 --python .venv
     load,
 };
 
-/// A state's number travels as an `f32`, which counts this far.
-const MAX_TABLE: u64 = 1 << 24;
 const MAX_INPUTS: usize = 1 << 20;
-const FIRST_LAYER: &str = "layer0";
 
 #[derive(Clone, Copy, PartialEq, strum::EnumString, strum::Display, strum::VariantNames)]
 #[strum(serialize_all = "kebab-case", ascii_case_insensitive)]
@@ -91,14 +93,13 @@ enum Algo {
     A2c,
     Dqn,
     Sac,
+    Evolution,
 }
 choices!(Algo);
 
 struct GymProblem {
     gym: Gym,
     id: String,
-    /// Of the network in training. A policy has it folded in, and takes observations as they come.
-    scaling: OnceLock<Scaling>,
 }
 
 fn load(config: &mut Config, _inputs: &mut Inputs) -> Result<Box<dyn Problem>> {
@@ -108,6 +109,8 @@ fn load(config: &mut Config, _inputs: &mut Inputs) -> Result<Box<dyn Problem>> {
     let setup = Setup {
         id: config.get_or(&ID, "CartPole-v1".to_owned())?,
         arguments,
+        wrappers: config.get(&WRAPPERS)?.unwrap_or_default(),
+        is_vector: config.get(&VECTOR)?.unwrap_or(false),
         observed: config.get(&OBSERVE)?.unwrap_or_default(),
         python: config.get_or(&PYTHON, Program(PathBuf::from("python3")))?.0,
         lanes: config.within_or(&LANES, 1..=1024, 16)? as usize,
@@ -121,7 +124,7 @@ fn load(config: &mut Config, _inputs: &mut Inputs) -> Result<Box<dyn Problem>> {
     if read_own_limit(config, &gym, &id)? {
         gym.lift_step_cap();
     }
-    Ok(Box::new(GymProblem { id, gym, scaling: OnceLock::new() }))
+    Ok(Box::new(GymProblem { id, gym }))
 }
 
 /// It is recorded, so that the trial is held once for a run, and not by every rank and in every sitting.
@@ -142,33 +145,7 @@ fn read_own_limit(config: &mut Config, gym: &Gym, id: &str) -> Result<bool> {
     Ok(config.record(&OWN_LIMIT, trial.has_own_limit))
 }
 
-type Choose = Box<dyn FnMut(&Sight, &mut Rng) -> usize>;
-
 impl GymProblem {
-    /// The number of states, if a table can hold them.
-    fn states(&self) -> Option<usize> {
-        let spaces = self.gym.spaces();
-        spaces
-            .states
-            .filter(|states| states.saturating_mul(spaces.actions as u64) <= MAX_TABLE)
-            .map(|states| states as usize)
-    }
-
-    fn player(&self, policy: Policy) -> Result<(Observed<'_>, Choose)> {
-        let observed = |is_numbered| Observed { gym: &self.gym, is_numbered, scaling: None };
-        Ok(match policy {
-            Policy::Heuristic(_) => (observed(self.states().is_some()), Box::new(Sight::random_action)),
-            Policy::Learned(model) if model.shape("q").is_some() => {
-                let greedy = table::Greedy::new(model, self.states().unwrap_or(0), self.gym.spaces().actions)?;
-                (observed(true), Box::new(move |sight, _| greedy.choose(sight)))
-            }
-            Policy::Learned(model) => {
-                let mut greedy = deep::Greedy::new(model, observed(false).sizes())?;
-                (observed(false), Box::new(move |sight, _| greedy.choose(sight)))
-            }
-        })
-    }
-
     /// Each policy's results in these episodes, unless `limit` ends them.
     fn play(
         &self,
@@ -179,7 +156,9 @@ impl GymProblem {
     ) -> Result<Part<Vec<Vec<Played>>>> {
         let (mut results, mut steps) = (Vec::new(), 0);
         for &policy in policies {
-            let (observed, choose) = self.player(policy)?;
+            let mut player = Player::new(policy, self.gym.spaces())?;
+            let observed = self.gym.observed(player.is_numbered(self.gym.spaces()));
+            let choose = |sight: &_, rng: &mut _, action: &mut _| player.act(sight, rng, action);
             let Some(played) = observed.evaluate(episodes.clone(), seed, choose, |own| limit.allows(steps + own))?
             else {
                 return Ok(Part::unfinished(limit));
@@ -190,85 +169,54 @@ impl GymProblem {
         Ok(Part::whole(results, steps))
     }
 
-    fn table_recipe(&self, algo: Algo, config: &mut Config, workers: usize) -> Result<Recipe<'_>> {
-        let states = self.states().ok_or_else(|| {
+    fn default_algo(&self) -> Algo {
+        match self.gym.spaces() {
+            spaces if gym_policy::states(spaces).is_some() => Algo::QLearning,
+            spaces if spaces.actions.is_bounded_box() => Algo::Sac,
+            _ => Algo::Ppo,
+        }
+    }
+
+    /// Refuses actions that the learner cannot take.
+    fn check_actions(&self, algo: Algo, config: &Config) -> Result<()> {
+        let actions = &self.gym.spaces().actions;
+        let needed = match algo {
+            _ if matches!(actions, ActionSpace::Discrete(_)) => return Ok(()),
+            Algo::Ppo | Algo::A2c | Algo::Evolution => return Ok(()),
+            Algo::Sac if actions.is_bounded_box() => return Ok(()),
+            Algo::Sac => "Discrete actions, or a Box with bounds",
+            Algo::QLearning | Algo::Sarsa | Algo::Dqn => "Discrete actions",
+        };
+        Err(config.fault(&ALGO, format!("it needs {needed}; {} has {:.200}: try ppo", self.id, actions.to_string())))
+    }
+
+    fn table_recipe(&self, target: Target, config: &mut Config, workers: usize) -> Result<Recipe<'_>> {
+        let states = gym_policy::states(self.gym.spaces()).ok_or_else(|| {
             let limit = format!("discrete observations, with at most {MAX_TABLE} pairs of a state and an action");
             let space = &self.gym.spaces().space;
             config.fault(&ALGO, format!("a table needs {limit}; {} has {space:.200}: try ppo", self.id))
         })?;
-        let target = if algo == Algo::Sarsa { Target::Taken } else { Target::Best };
-        let environment = Observed { gym: &self.gym, is_numbered: true, scaling: None };
-        gym_tables::recipe(environment, states, target, config, workers)
-    }
-
-    /// It is recorded, so that every rank and every sitting has the same, even if the environment ignores its seed.
-    fn read_scaling(&self, config: &mut Config, seed: u64) -> Result<Scaling> {
-        let scaling = match (config.get(&CENTER)?, config.get(&SCALE)?) {
-            (None, None) => Scaling::measure(&self.gym, seed)?,
-            (center, scale) => Scaling { center: center.unwrap_or(vec![0.0]), scale: scale.unwrap_or(vec![1.0]) },
-        };
-        let inputs = self.gym.spaces().inputs;
-        for (key, values, least) in [(&CENTER, &scaling.center, f32::MIN), (&SCALE, &scaling.scale, f32::MIN_POSITIVE)]
-        {
-            if ![1, inputs].contains(&values.len()) || !values.iter().all(|value| (least..=f32::MAX).contains(value)) {
-                return Err(config.fault(key, format!("expected 1 or {inputs} numbers, and a scale above 0")));
-            }
-            config.record(key, values.clone());
-        }
-        Ok(scaling)
+        gym_tables::recipe(self.gym.observed(true), states, target, config, workers)
     }
 
     fn network_recipe(&self, algo: Algo, config: &mut Config, workers: usize) -> Result<Recipe<'_>> {
-        if self.gym.spaces().inputs > MAX_INPUTS {
-            return Err(config.fault(&ID, format!("an observation has more than the limit of {MAX_INPUTS} numbers")));
+        if !(1..=MAX_INPUTS).contains(&self.gym.spaces().inputs) {
+            return Err(config.fault(&ID, format!("a network takes observations of 1 to {MAX_INPUTS} numbers")));
         }
-        let (replays, seed) = (matches!(algo, Algo::Dqn | Algo::Sac), config.get_or(&SEED, 0)?);
-        let scaling = Some(self.read_scaling(config, seed)?).filter(|scaling| !scaling.is_identity());
-        let scaling = scaling.map(|scaling| self.scaling.get_or_init(|| scaling));
-        let observed = Observed { gym: &self.gym, is_numbered: false, scaling };
-        let (alpha, gamma, batch, steps) = match algo {
-            Algo::Ppo => (1e-3, 0.99, 512, 200_000),
-            Algo::A2c => (2e-3, 0.98, 256, 600_000),
-            Algo::Dqn => (1e-3, 0.98, 64, 200_000),
-            _ => (2e-3, 0.99, 64, 150_000),
+        let observed = self.gym.observed(false);
+        let learn = |family, config| {
+            let choice = gym_networks::choice(algo.to_string(), family, workers, observed.lanes);
+            networks::recipe(observed.shared_by(workers), choice, config)
         };
-        let defaults = deep::Settings {
-            hidden: vec![64, 64],
-            alpha,
-            gamma,
-            batch,
-            capacity: 100_000,
-            update_every: 1,
-            exploring_steps: 20_000,
-            ..deep::Settings::default()
+        let recipe = match algo {
+            Algo::Ppo => learn(Family::Ppo, config),
+            Algo::A2c => learn(Family::A2c, config),
+            Algo::Dqn => learn(Family::Dqn, config),
+            Algo::Sac => learn(Family::Sac(Sampling::UNIFORM), config),
+            _ => gym_networks::evolution(observed.shared_by(workers), config, workers),
         };
-        // Averaging the workers' changes does not make them larger, so each needs its share of rounds.
-        let steps = steps * workers.div_ceil(2) as u64;
-        let settings = networks::read(config, defaults, replays, workers)?;
-        let interval = Work::steps(if replays { 64 * settings.update_every } else { settings.batch as u64 });
-        let bytes_per_worker =
-            networks::bytes_per_worker(config, &settings, observed.sizes(), replays, steps, workers)?;
-        let learner = match algo {
-            Algo::Ppo => build(Deep::new(observed, settings, seed, OnPolicy::ppo)),
-            Algo::A2c => build(Deep::new(observed, settings, seed, OnPolicy::a2c)),
-            Algo::Dqn => build(Deep::new(observed, settings, seed, Dqn::new)),
-            _ => build(Deep::new(observed, settings, seed, Sac::with(Sampling::UNIFORM))),
-        };
-        Ok(Recipe {
-            bytes_per_worker,
-            keeps_best: true,
-            ..Recipe::new(algo, workers, interval, Work::steps(steps), learner)
-        })
+        Ok(Recipe { keeps_best: true, ..recipe? })
     }
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Request {
-    #[serde(rename = "id")]
-    _id: Option<serde::de::IgnoredAny>,
-    observation: Value,
-    action_mask: Option<Vec<Value>>,
 }
 
 /// Each policy's episodes in order, from each part's episodes by policy.
@@ -283,10 +231,12 @@ impl Problem for GymProblem {
     }
 
     fn recipe(&self, config: &mut Config, workers: usize) -> Result<Recipe<'_>> {
-        let algo = config.get_or(&ALGO, if self.states().is_some() { Algo::QLearning } else { Algo::Ppo })?;
+        let algo = config.get_or(&ALGO, self.default_algo())?;
+        self.check_actions(algo, config)?;
         let workers = read_workers(config, workers)?;
         let recipe = match algo {
-            Algo::QLearning | Algo::Sarsa => self.table_recipe(algo, config, workers)?,
+            Algo::QLearning => self.table_recipe(Target::Best, config, workers)?,
+            Algo::Sarsa => self.table_recipe(Target::Taken, config, workers)?,
             _ => self.network_recipe(algo, config, workers)?,
         };
         let target = config.get::<f64>(&UNTIL_RETURN)?.map(|target| ("mean_return", target));
@@ -308,13 +258,11 @@ impl Problem for GymProblem {
     }
 
     fn complete(&self, weights: Weights) -> Weights {
-        let (Some(scaling), Some(&[rows, outputs]), Ok(mut layer)) =
-            (self.scaling.get(), weights.shape(FIRST_LAYER), weights.values(FIRST_LAYER))
-        else {
-            return weights;
-        };
-        scaling.fold_into(&mut layer, outputs);
-        weights.with(FIRST_LAYER, &[rows, outputs], &layer)
+        gym_policy::with_spaces(weights, self.gym.spaces())
+    }
+
+    fn promises(&self, (_, target): (&str, f64), diagnostics: &[(&str, f64)]) -> bool {
+        diagnostics.iter().any(|&(name, value)| name == "training_return" && value >= target)
     }
 
     fn episodes<'a>(&'a self, policies: &'a [Policy], sample: Sample) -> Result<Episodes<'a>> {
@@ -338,31 +286,19 @@ impl Problem for GymProblem {
 
     fn draws_outcomes(&self) -> Option<fn(&[&str], &Outcomes) -> Picture> {
         Some(|names, outcomes| {
-            let series = |(name, played): (&&str, Vec<Played>)| {
-                Series::new(name, (0..32).zip(played).map(|(index, episode)| (f64::from(index), episode.total, 0.0)))
-            };
-            let chart =
-                Chart::new("return", "episode", names.iter().zip(by_policy(outcomes.decode())).map(series).collect());
-            Picture::svg("Returns", "The first evaluation episodes.", Chart::svg(&[chart], 1, 800))
+            let returns = |played: Vec<Played>| played.iter().map(|episode| episode.total).collect();
+            let samples: Vec<(&str, Vec<f64>)> =
+                names.iter().copied().zip(by_policy(outcomes.decode()).into_iter().map(returns)).collect();
+            let chart = Chart::histogram("share of episodes", "return", &samples);
+            Picture::svg(
+                "Returns",
+                "How the evaluation episodes' returns are distributed.",
+                Chart::svg(&[chart], 1, 800),
+            )
         })
     }
 
-    fn decider(&self, policy: Policy, mut rng: Rng) -> Result<Decider<'_>> {
-        let ((observed, mut choose), spaces) = (self.player(policy)?, self.gym.spaces());
-        Ok(decider(move |Request { observation, action_mask, .. }| {
-            let observation = if observed.is_numbered {
-                let state = spaces.state_of(&observation);
-                vec![state.ok_or_else(|| format!("`observation` must be in {:.200}", spaces.space))? as f32]
-            } else {
-                let vector = Vec::deserialize(observation).ok().filter(|vector| vector.len() == spaces.inputs);
-                vector.ok_or_else(|| format!("`observation` must be a list of {} numbers", spaces.inputs))?
-            };
-            let is_legal = |flag: &Value| *flag == true || flag.as_f64().is_some_and(|flag| flag != 0.0);
-            let legal = action_mask.map_or(vec![true; spaces.actions], |mask| mask.iter().map(is_legal).collect());
-            if legal.len() != spaces.actions || !legal.contains(&true) {
-                return Err(format!("`action_mask` must have {} entries, and not all 0", spaces.actions));
-            }
-            Ok(json!({ "action": spaces.first_action + choose(&Sight { observation, legal }, &mut rng) as i64 }))
-        }))
+    fn decider(&self, policy: Policy, rng: Rng) -> Result<Decider<'_>> {
+        gym_policy::decider_for(policy, self.gym.spaces().clone(), rng)
     }
 }

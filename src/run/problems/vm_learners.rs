@@ -1,13 +1,13 @@
 //! `train vms`: the learners and their defaults.
 
-use super::networks::{self, BATCH, BUFFER, HIDDEN, UPDATE_EVERY};
-use super::td::{ALPHA, GAMMA};
+use super::networks::{self, Choice, Family};
+use super::td::{ALPHA, EPSILON, GAMMA};
 use crate::Result;
 use crate::engine::Work;
 use crate::env::Mdp;
 use crate::env::vms::{Episode, Flat, Heuristic, Reward, Scenario};
 use crate::learn::Instructions;
-use crate::learn::deep::{self, Deep, Dqn, OnPolicy, Sac, Sampling};
+use crate::learn::deep::{self, Sampling, Scaling};
 use crate::learn::placement::{self, Evolution};
 use crate::run::keys::{Key, SEED};
 use crate::run::problem::{Recipe, build, read_workers};
@@ -24,9 +24,9 @@ const ENERGY_WEIGHT: Key = Key::new(
     "W",
     "Per cent of placements that evolution gives for one per cent of energy [default: 0]",
 );
-const NOISE: Key = Key::new("noise", "S", "How far evolution moves each weight in a trial");
+pub(super) const NOISE: Key = Key::new("noise", "S", "How far evolution moves each weight in a trial");
 
-pub(super) const KEYS: &[Key] = &[ALGO, ENERGY_WEIGHT, NOISE, ALPHA, GAMMA, HIDDEN, BATCH, BUFFER, UPDATE_EVERY];
+pub(super) const KEYS: &[Key] = networks::with_keys![ALGO, ENERGY_WEIGHT, NOISE, ALPHA, GAMMA, EPSILON];
 
 /// The steps of one generation of `evolution`. The workers share them, so it learns alike with any number.
 const GENERATION_STEPS: u64 = 1 << 19;
@@ -51,9 +51,6 @@ choices!(Algo);
 pub(super) fn recipe<'s>(scenario: &'s Scenario, config: &mut Config, workers: usize) -> Result<Recipe<'s>> {
     let (algo, workers, seed) =
         (config.get_or(&ALGO, Algo::Evolution)?, read_workers(config, workers)?, config.get_or(&SEED, 0)?);
-    let recipe = |build, interval, budget, bytes_per_worker| {
-        Ok(Recipe { bytes_per_worker, ..Recipe::new(algo, workers, Work::steps(interval), Work::steps(budget), build) })
-    };
     let mut from_the_top = Episode::new(scenario, 0..scenario.training_end());
     from_the_top.play(scenario, &mut Heuristic::FirstFit, |_| ());
     if from_the_top.is_cut_off() {
@@ -77,22 +74,28 @@ pub(super) fn recipe<'s>(scenario: &'s Scenario, config: &mut Config, workers: u
         });
     }
 
-    let replays = !matches!(algo, Algo::A2c | Algo::Ppo);
-    let settings = networks::read(config, deep::Settings::default(), replays, workers)?;
     // The paper's ablation without layers keeps its reward, and so do its rivals.
     let mdp = Flat { scenario, reward: if algo == Algo::HasacFlatReward { Reward::Flat } else { Reward::Adaptive } };
-    let (interval, budget) =
-        if replays { (4 * settings.update_every, 40_000) } else { (settings.batch as u64, 400_000) };
-    let bytes = networks::bytes_per_worker(config, &settings, mdp.shape(), replays, budget, workers)?;
-    let sac = |sampling, mdp, settings| build(Deep::new(mdp, settings, seed, Sac::with(sampling)));
-    let learner = match algo {
-        Algo::Dqn => build(Deep::new(mdp, settings, seed, Dqn::new)),
-        Algo::A2c => build(Deep::new(mdp, settings, seed, OnPolicy::a2c)),
-        Algo::Ppo => build(Deep::new(mdp, settings, seed, OnPolicy::ppo)),
-        Algo::Sac => sac(Sampling::UNIFORM, mdp, settings),
-        Algo::HasacUnscored => sac(Sampling { is_scored: false, ..Sampling::LAYERED }, mdp, settings),
-        _ => sac(Sampling::LAYERED, mdp, settings),
+    let (family, default_steps) = match algo {
+        Algo::Dqn => (Family::Dqn, 40_000),
+        Algo::A2c => (Family::A2c, 400_000),
+        Algo::Ppo => (Family::Ppo, 400_000),
+        Algo::Sac => (Family::Sac(Sampling::UNIFORM), 40_000),
+        Algo::HasacUnscored => (Family::Sac(Sampling { is_scored: false, ..Sampling::LAYERED }), 40_000),
+        _ => (Family::Sac(Sampling::LAYERED), 40_000),
+    };
+    // As in the paper, its observations and rewards are used as they are. Both are near 1 in size.
+    let scaling = Some(Scaling::identity(mdp.shape().0));
+    let defaults = deep::Settings { scaling, scales_rewards: false, ..deep::Settings::default() };
+    let choice = Choice {
+        algo: algo.to_string(),
+        family,
+        defaults,
+        default_steps,
+        workers,
+        warms_up: false,
+        lanes_in_format_1: 1,
     };
     // A step of training also runs the networks backwards, on a batch.
-    Ok(Recipe { evaluation_steps_per_step: 10, ..recipe(learner, interval, budget, bytes)? })
+    Ok(Recipe { evaluation_steps_per_step: 10, ..networks::recipe(mdp, choice, config)? })
 }
