@@ -32,6 +32,13 @@ fn it_stops_by_itself_and_sixty_four_workers_end_as_well_as_one() {
 }
 
 #[test]
+fn the_default_step_size_does_not_diverge_on_a_large_grid() {
+    let sandbox = Sandbox::new();
+    let trained = sandbox.json("train jobs --resources 128 --workers 1 --steps 1.5e6 --eval-episodes 1");
+    assert!(metric(&trained, "load_std") < 0.13, "{trained}");
+}
+
+#[test]
 fn it_learns_from_a_log_whose_jobs_all_came_at_once() {
     let sandbox = Sandbox::new();
     let rows: String = (0..600).map(|job| format!("0,{},{}\n", 100 + job * 37 % 900, 1 + job % 4)).collect();

@@ -70,6 +70,9 @@ const SETTLING_TURNS: f32 = 8.0;
 /// The defaults of `sarsa`. Those for logs were chosen within the first 70% of three public logs.
 struct Tuning {
     alpha: f32,
+    /// The most resources for which `alpha` holds. At each report every resource's chain moves the same
+    /// weights, all from errors that are older than those moves. On a larger grid they would overshoot.
+    alpha_resources: f32,
     /// For one worker.
     anneal_steps: u64,
     epsilon: f32,
@@ -88,6 +91,7 @@ struct Tuning {
 /// Generated jobs are small and rarely slowed, so the task is balance, as in the paper.
 const FOR_GENERATED: Tuning = Tuning {
     alpha: 0.1,
+    alpha_resources: 16.0,
     anneal_steps: 1_000_000,
     epsilon: 0.03,
     horizon: 0.5,
@@ -100,6 +104,7 @@ const FOR_GENERATED: Tuning = Tuning {
 /// A log's large jobs overload any resource, so the task is response time.
 const FOR_LOGS: Tuning = Tuning {
     alpha: 0.3,
+    alpha_resources: 8.0,
     anneal_steps: 200_000,
     epsilon: 0.01,
     horizon: 2.0,
@@ -240,8 +245,9 @@ impl JobsProblem {
         let scenario = &self.scenario;
         let tuning = if self.is_logged() { FOR_LOGS } else { FOR_GENERATED };
         let horizon = tuning.horizon * scenario.job_seconds();
+        let crowding = (scenario.resources() as f32 / tuning.alpha_resources).max(1.0);
         let defaults = Td {
-            alpha: tuning.alpha,
+            alpha: tuning.alpha / crowding,
             gamma: (horizon / (horizon + scenario.report_every())) as f32,
             lambda: 0.7,
             epsilon: tuning.epsilon,
@@ -252,19 +258,20 @@ impl JobsProblem {
         let training = scorer::Training { problem: scenario, rewards: read_rewards(config, &tuning)? };
         let td = td::read_with_traces(config, defaults)?;
         let momentum = td::read_momentum(config, workers)?;
+        // Generated jobs come faster on a larger grid, so as many reports take more steps.
+        let anneal_steps = tuning.anneal_steps * if self.is_logged() { 1 } else { crowding as u64 };
         let anneal_steps =
-            config.within_or(&ANNEAL_STEPS, 1..=u64::MAX, td::steps_with_momentum(tuning.anneal_steps, momentum))?;
+            config.within_or(&ANNEAL_STEPS, 1..=u64::MAX, td::steps_with_momentum(anneal_steps, momentum))?;
 
-        let (mut budget, mut least_steps) = (tuning.steps, tuning.least_steps);
+        let mut budget = tuning.steps;
         if self.is_logged() {
             // With a log, each step teaches every resource's chain, and costs as much.
             let dilution = scenario.resources().div_ceil(8) as u64;
             budget = (budget / dilution).min(MOST_REPLAYS * scenario.part(Span::Training).len() as u64);
-            least_steps /= dilution;
         }
         let interval = tuning.round_steps.min(budget / LEAST_ROUNDS).div_ceil(workers as u64).max(LEAST_INTERVAL);
         let settling_rounds = (SETTLING_TURNS / (1.0 - momentum)).round() as u64;
-        let least_steps = least_steps.max(settling_rounds * interval * workers as u64);
+        let least_steps = tuning.least_steps.max(settling_rounds * interval * workers as u64);
         let parallel = Parallel::new(training, td, seed).annealed_over(anneal_steps);
         let learner = Accelerated { parallel, momentum, least_steps };
         Ok(Recipe {
