@@ -96,7 +96,9 @@ pub fn command() -> Command {
 }
 
 fn decide() -> Command {
-    let subject = Arg::new("RUN").help("A run folder, or a problem with --policy").value_parser(value_parser!(PathBuf));
+    let subject = Arg::new("RUN")
+        .help("A run folder or its policy file, or a problem with --policy")
+        .value_parser(value_parser!(PathBuf));
     Command::new("decide")
         .about("Answer JSON Lines on standard input with a policy's choices")
         .arg(subject.value_name("RUN | PROBLEM").required(true))

@@ -5,6 +5,8 @@ use std::collections::{BTreeMap, HashMap};
 use bytemuck::Pod;
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::wire;
@@ -49,10 +51,19 @@ impl Weights {
         self
     }
 
-    /// Adds or replaces a label. A file holds the labels as its metadata, and the digest leaves them out.
-    pub fn with_label(mut self, name: &str, text: String) -> Self {
-        self.labels.insert(name.to_owned(), text);
+    /// Adds or replaces a label, as JSON. A file holds the labels as its metadata, and the digest leaves them out.
+    ///
+    /// # Panics
+    /// If `value` has a map whose keys JSON cannot hold.
+    pub fn with_label(mut self, name: &str, value: &impl Serialize) -> Self {
+        self.labels.insert(name.to_owned(), serde_json::to_string(value).expect("a label has a form in JSON"));
         self
+    }
+
+    /// What [`with_label`](Self::with_label) was given, if the model has that label.
+    pub fn described<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
+        let parsed = self.label(name).map(serde_json::from_str).transpose();
+        parsed.map_err(|cause| Error::Input(format!("the policy's `{name}` is damaged: {cause}")))
     }
 
     /// A label's text, if the model has that label.

@@ -15,7 +15,7 @@ const LINE_LIMIT_MIB: u64 = 16;
 /// Whose choices are asked for.
 #[derive(Debug, Clone, Copy)]
 pub enum Subject<'a> {
-    /// A run folder's policy.
+    /// A run folder's policy, or a policy file.
     Run(&'a Path),
     /// A problem, and one of its heuristics or runs.
     Named(&'a str, &'a str),
@@ -46,12 +46,21 @@ pub fn decide(
     (input, output): (impl Read, impl Write),
     note: impl FnMut(&str),
 ) -> Result<()> {
-    let (problem, name) = match subject {
-        Subject::Run(folder) => (run::problem_of(folder)?, Path::new(".").join(folder).display().to_string()),
-        Subject::Named(problem, name) => (problem, name.to_owned()),
+    let standalone = match subject {
+        Subject::Run(path) if file.is_none() && changes.is_empty() => run::standalone_decider(path)?,
+        _ => None,
     };
-    let config = run::Config::from_flags(problem, file, changes)?;
-    match run::with_decider(config, &name, note, |decider| serve(decider, input, output))? {
+    let served = if let Some(decider) = standalone {
+        serve(decider, input, output)
+    } else {
+        let (problem, name) = match subject {
+            Subject::Run(folder) => (run::problem_of(folder)?, Path::new(".").join(folder).display().to_string()),
+            Subject::Named(problem, name) => (problem, name.to_owned()),
+        };
+        let config = run::Config::from_flags(problem, file, changes)?;
+        run::with_decider(config, &name, note, |decider| serve(decider, input, output))?
+    };
+    match served {
         Err(cause) if cause.kind() != ErrorKind::BrokenPipe => Err(Error::Failed(format!("cannot answer: {cause}"))),
         _ => Ok(()),
     }

@@ -37,6 +37,21 @@ pub(crate) fn problem_of(run: &Path) -> Result<&'static str> {
     Ok(config_of(run)?.kind().name)
 }
 
+/// The policy file at `path`, or in that run folder, ready to answer requests. `None` if it needs its run's problem.
+pub(crate) fn standalone_decider(path: &Path) -> Result<Option<Decider<'static>>> {
+    let file = if path.is_dir() { path.join(folder::POLICY) } else { path.to_owned() };
+    if !file.is_file() {
+        return Ok(None);
+    }
+    let policy = folder::read_policy_file(&file)?;
+    match super::problems::standalone_decider(&policy).map_err(|cause| Error::in_file(&file, cause))? {
+        None if file == path => {
+            Err(Error::in_file(path, "this policy does not describe its problem: name its run folder"))
+        }
+        decider => Ok(decider),
+    }
+}
+
 /// Hands `serve` the heuristic or run `name`, ready to answer requests.
 pub(crate) fn with_decider<T>(
     config: Config,
@@ -45,13 +60,6 @@ pub(crate) fn with_decider<T>(
     serve: impl FnOnce(Decider) -> T,
 ) -> Result<T> {
     let chosen = Chosen::find(config.kind(), name, &[])?;
-    let changes_problem = config.given_keys().any(|key| key.is_among(config.kind().problem_keys));
-    if let Policy::Learned(policy) = chosen.policy()
-        && !changes_problem
-        && let Some(decider) = super::problems::standalone_decider(policy, stream(0, "heuristic", 0))
-    {
-        return decider.map(serve);
-    }
     let mut config = chosen.complete(without_training(config));
     let Loaded { problem, sample, .. } = Loaded::new(&mut config, Inputs::default())?;
     config.take_notes().iter().for_each(|text| note(text));

@@ -149,11 +149,14 @@ pub(super) fn file_of(run: &Path, name: &str) -> Result<PathBuf> {
 }
 
 pub(super) fn read_policy(run: &Path) -> Result<Weights> {
-    let path = file_of(run, POLICY)?;
-    let bytes = fs::read(&path).map_err(|cause| Error::in_file(&path, cause))?;
+    read_policy_file(&file_of(run, POLICY)?)
+}
+
+pub(super) fn read_policy_file(path: &Path) -> Result<Weights> {
+    let bytes = fs::read(path).map_err(|cause| Error::in_file(path, cause))?;
     let (policy, metadata) =
-        Weights::from_safetensors(&bytes).map_err(|cause| Error::in_file(&path, format!("damaged: {cause}")))?;
+        Weights::from_safetensors(&bytes).map_err(|cause| Error::in_file(path, format!("damaged: {cause}")))?;
     let format = metadata.get("format").and_then(|format| format.parse().ok());
-    check_format(&path, format.ok_or_else(|| Error::in_file(&path, "not a policy of this program"))?)?;
+    check_format(path, format.ok_or_else(|| Error::in_file(path, "not a policy of this program"))?)?;
     Ok(policy)
 }

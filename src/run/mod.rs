@@ -33,7 +33,7 @@ pub use config::Config;
 pub use custom::Custom;
 pub use driver::{Driver, Event, serve};
 pub use evaluate::{Comparison, compare, evaluate, report};
-pub(crate) use evaluate::{problem_of, with_decider};
+pub(crate) use evaluate::{problem_of, standalone_decider, with_decider};
 pub use experiment::{ExperimentOptions, Findings};
 pub(crate) use folder::{CONFIG, Folder, HISTORY, POLICY};
 pub use metrics::{Metric, Metrics};

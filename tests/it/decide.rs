@@ -145,3 +145,49 @@ fn a_bad_line_gets_an_error_line_and_changes_nothing() {
     assert_eq!([place("a"), place("b")], [json!({ "resource": 0, "id": "a" }), json!({ "resource": 1, "id": "b" })]);
     sandbox.fails("decide jobs", 2, "needs a --policy");
 }
+
+#[test]
+fn a_policy_file_alone_answers_as_its_run_does() {
+    let sandbox = Sandbox::new();
+    let job =
+        |job| format!("{job} {} 0 {} {} -1 -1 -1 -1 -1 1 1 1 -1 1 -1 -1 -1\n", 60 * job, 50 + job % 700, 1 + job % 8);
+    let vm = |vm| format!("{vm},{},{},{vm},0\n", 1 << (vm % 4), 2 << (vm % 5));
+    let inputs = [
+        ("map.txt", "..#.\n.G#.\n".to_owned()),
+        ("log.swf", (0..500).map(job).collect()),
+        ("vms.csv", "vmid,cpu,memory,time,type\n".to_owned() + &(0..500).map(vm).collect::<String>()),
+    ];
+    inputs.iter().for_each(|(name, text)| sandbox.write(name, text));
+    let cells = Vec::from_iter((0..10).map(|cell| json!({ "x": cell % 5, "y": cell / 5 })));
+    let report = json!({ "resources": [{ "cpu": 8, "cpu_used": 5 }, { "cpu": 4 }, { "cpu": 16, "cpu_used": 9 }] });
+    let jobs = (0..20).map(|job| json!({ "job": { "cpu": 1 + job % 3, "limit": 100 * job } }));
+    let vms = Vec::from_iter((0..40).map(|vm| json!({ "cpu": 1 + vm % 7, "mem": 4 + vm % 5 * 10 })));
+    let situation = json!({
+        "generosity": 1.5, "reach": 0.5, "length": 1, "haste": 0.3, "typed_share": 0, "is_repeat": false,
+        "booked": 0.2, "utilisation": 0.4, "calls": [1, 2], "wins": 0.5, "going_markup": 1,
+    });
+    let cases = [
+        ("maze --map map.txt", cells),
+        ("jobs --trace log.swf --rounds 2", [report].into_iter().chain(jobs).collect()),
+        ("vms --trace vms.csv --hosts 4 --power-off --steps 20000", vms.clone()),
+        ("vms --trace vms.csv --algo ppo --hidden 8 --batch 16 --steps 64", vms),
+        ("market --rounds 1", vec![situation]),
+    ];
+    let answers = |arguments: &str, requests: &[Value]| {
+        let mut desk = Desk::open(&sandbox, arguments);
+        Vec::from_iter(requests.iter().map(|request| desk.ask(request)))
+    };
+    let mut expected = Vec::new();
+    for (run, (problem, requests)) in cases.iter().enumerate() {
+        sandbox.json(&format!("train {problem} --workers 1 --eval-episodes 1 --out {run}"));
+        // A flag has the run's problem loaded.
+        expected.push(answers(&format!("{run} --seed 0"), requests));
+        std::fs::rename(sandbox.path(&format!("{run}/policy.safetensors")), sandbox.path(&format!("{run}.policy")))
+            .unwrap();
+    }
+    inputs.iter().for_each(|(name, _)| std::fs::remove_file(sandbox.path(name)).unwrap());
+    for (run, ((problem, requests), expected)) in cases.iter().zip(expected).enumerate() {
+        assert!(expected[0].get("error").is_none(), "{problem}: {expected:?}");
+        assert_eq!(answers(&format!("{run}.policy"), requests), expected, "{problem}");
+    }
+}

@@ -1,8 +1,9 @@
 //! Another program's reports and jobs, turned into the view that a scheduler has in a simulation.
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::scenario::task;
 use super::{Choice, Job, Scenario, Scheduler, Seen, Span, Usage, View};
 
 const SIZES: std::ops::RangeInclusive<f64> = 0.0..=1e18;
@@ -41,8 +42,29 @@ struct Declared {
     limit: Option<f64>,
 }
 
-pub(crate) struct Desk<'s> {
-    scenario: &'s Scenario,
+/// What a desk needs to know of the grid and the log. A policy file holds it.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Workload {
+    pub resources: usize,
+    typical: Usage,
+    /// The typical run time, against which a time limit counts as long.
+    job_seconds: f64,
+    has_log: bool,
+}
+
+impl Workload {
+    pub fn of(scenario: &Scenario) -> Self {
+        Self {
+            resources: scenario.resources.len(),
+            typical: scenario.typical,
+            job_seconds: scenario.job_seconds,
+            has_log: !scenario.part(Span::Training).is_empty(),
+        }
+    }
+}
+
+pub(crate) struct Desk {
+    workload: Workload,
     scheduler: Box<dyn Scheduler>,
     /// The one number of resources that the scheduler fits, if it is tied to one.
     tied_to: Option<usize>,
@@ -50,9 +72,9 @@ pub(crate) struct Desk<'s> {
     declared: f64,
 }
 
-impl<'s> Desk<'s> {
-    pub fn new(scenario: &'s Scenario, scheduler: Box<dyn Scheduler>, tied_to: Option<usize>) -> Self {
-        Self { scenario, scheduler, tied_to, view: View::new(Vec::new(), scenario.typical), declared: 0.0 }
+impl Desk {
+    pub fn new(workload: Workload, scheduler: Box<dyn Scheduler>, tied_to: Option<usize>) -> Self {
+        Self { workload, scheduler, tied_to, view: View::new(Vec::new(), workload.typical), declared: 0.0 }
     }
 
     fn seen(&self, reported: &Reported) -> Result<Seen, String> {
@@ -85,7 +107,7 @@ impl<'s> Desk<'s> {
             mem: mem.unwrap_or(0.0),
             limit,
         };
-        Ok(cpu.or(mem).or(limit).map(|_| self.scenario.task(&job, 0, 0.0).usage()))
+        Ok(cpu.or(mem).or(limit).map(|_| task(&job, 0, 0.0, self.workload.job_seconds).usage()))
     }
 
     pub fn answer(&mut self, request: Request) -> Result<Value, String> {
@@ -108,7 +130,7 @@ impl<'s> Desk<'s> {
         }
         let Some(job) = job else { return Ok(json!({ "ok": true })) };
         // Without a log there is no typical job in the caller's units, but for the mean of those so far.
-        if let Some(job) = job.filter(|_| self.scenario.part(Span::Training).is_empty()) {
+        if let Some(job) = job.filter(|_| !self.workload.has_log) {
             self.declared += 1.0;
             view.typical = view.typical.plus(1.0 / self.declared, job.plus(-1.0, view.typical));
         }

@@ -11,7 +11,7 @@ mod scenario;
 mod simulation;
 mod view;
 
-pub(crate) use desk::Desk;
+pub(crate) use desk::{Desk, Workload};
 pub use evaluate::{Outcome, Snapshot, play};
 pub use heuristics::Heuristic;
 pub use log::{Job, Log};

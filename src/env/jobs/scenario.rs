@@ -70,7 +70,7 @@ pub struct Scenario {
     jobs: Vec<Job>,
     load: Option<f64>,
     pub(super) typical: Usage,
-    job_seconds: f64,
+    pub(super) job_seconds: f64,
     training_seconds: f64,
 }
 
@@ -212,16 +212,15 @@ impl Scenario {
 
     #[inline]
     pub(super) fn task(&self, job: &Job, id: u32, origin: f64) -> Task {
-        let longness = job.limit.map_or(0.5, |limit| limit / (limit + self.job_seconds)) as f32;
-        Task {
-            due: job.seconds,
-            submitted: job.submit - origin,
-            id,
-            cpu: job.cpu as f32,
-            mem: job.mem as f32,
-            longness,
-        }
+        task(job, id, origin, self.job_seconds)
     }
+}
+
+/// `job_seconds` is the typical run time.
+#[inline]
+pub(super) fn task(job: &Job, id: u32, origin: f64, job_seconds: f64) -> Task {
+    let longness = job.limit.map_or(0.5, |limit| limit / (limit + job_seconds)) as f32;
+    Task { due: job.seconds, submitted: job.submit - origin, id, cpu: job.cpu as f32, mem: job.mem as f32, longness }
 }
 
 impl Scheduling for Scenario {

@@ -94,6 +94,16 @@ impl Grid {
         best.map(|(_, (_, cell))| self.point(cell))
     }
 
+    /// Each cell's open moves, and whether it is free and whether a goal, as a policy file holds them.
+    pub(crate) fn flags(&self) -> &[u8] {
+        &self.cells
+    }
+
+    /// For looking cells up. The flags may be from a damaged file, so their moves are left out.
+    pub(crate) fn from_flags(flags: &[u8], width: usize) -> Self {
+        Self { width, cells: flags.iter().map(|flags| flags & (FREE | GOAL)).collect() }
+    }
+
     /// The number of columns.
     pub fn width(&self) -> usize {
         self.width

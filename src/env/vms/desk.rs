@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::{Occupancy, Placer, Request, Scenario, Size, View};
+use super::{Hosts, Occupancy, Placer, Request, Site, Size, View};
 
 /// A VM's id, as JSON. A number keeps its digits, since long ones would round to the same `f64`.
 #[derive(Deserialize, PartialEq, Eq, Hash)]
@@ -42,29 +42,32 @@ pub(crate) struct Line {
     release: Option<Id>,
 }
 
-pub(crate) struct Desk<'s> {
-    scenario: &'s Scenario,
+pub(crate) struct Desk {
+    site: Site,
+    hosts: Hosts,
     placer: Box<dyn Placer>,
     occupancy: Occupancy,
     flavours: HashMap<Size, u32>,
     placed: HashMap<Id, (Request, usize)>,
 }
 
-impl<'s> Desk<'s> {
-    pub fn new(scenario: &'s Scenario, placer: Box<dyn Placer>) -> Self {
-        let flavours = scenario.arrivals.iter().map(|arrival| (arrival.request.size, arrival.flavour)).collect();
-        Self { scenario, placer, occupancy: scenario.empty.clone(), flavours, placed: HashMap::new() }
+impl Desk {
+    /// `hosts` are the site's.
+    pub fn new(site: Site, hosts: Hosts, placer: Box<dyn Placer>) -> Self {
+        let occupancy = Occupancy::empty(&hosts);
+        Self { site, hosts, placer, occupancy, flavours: HashMap::new(), placed: HashMap::new() }
     }
 
     fn choose(&mut self, request: Request) -> Option<usize> {
-        let (Scenario { hosts, landmarks, .. }, next) = (self.scenario, self.flavours.len() as u32);
+        let (hosts, landmarks) = (&self.hosts, &self.site.landmarks);
+        let next = self.flavours.len() as u32;
         let (flavour, occupancy) = (*self.flavours.entry(request.size).or_insert(next), &self.occupancy);
         let first_fit = occupancy.first_fit(hosts, request)?;
         Some(self.placer.choose(&View { hosts, occupancy, landmarks, request, flavour, first_fit }))
     }
 
     pub fn answer(&mut self, line: Line) -> Result<Value, String> {
-        let hosts = &self.scenario.hosts;
+        let hosts = &self.hosts;
         let size = match (line.release, line.cpu, line.mem) {
             (Some(id), None, None) => {
                 let (request, node) =
@@ -78,7 +81,7 @@ impl<'s> Desk<'s> {
         if let Some(id) = line.id.as_ref().filter(|id| self.placed.contains_key(id)) {
             return Err(format!("a VM with the id {} is placed already", id.0));
         }
-        let request = Request { size, is_split: size.mem > self.scenario.largest_unsplit.mem };
+        let request = Request { size, is_split: size.mem > self.site.largest_unsplit.mem };
         let node = match (line.host, line.node) {
             (None, None) => self.choose(request),
             (Some(host), node) if host < hosts.count() && (node.is_some() || request.is_split) => {
@@ -91,6 +94,7 @@ impl<'s> Desk<'s> {
             _ => return Err(format!("`host` must be below {}, and come with a `node`", hosts.count())),
         };
         let Some(node) = node else { return Ok(json!({ "host": null })) };
+        let hosts = &self.hosts;
         self.occupancy.change(hosts, request, node, 1);
         self.placed.extend(line.id.map(|id| (id, (request, node))));
         let host = hosts.host_of(node);

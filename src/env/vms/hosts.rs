@@ -52,7 +52,7 @@ const MODELS: [(&str, PowerTable); 3] = [
 ];
 
 /// One machine.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Host {
     /// Its NUMA nodes: at least one, and none of them empty.
     pub nodes: Vec<Size>,
@@ -100,6 +100,16 @@ impl Hosts {
             total: [sum(&capacity, |node| node.cpu), sum(&capacity, |node| node.mem)],
             capacity,
         }
+    }
+
+    /// What [`new`](Self::new) was given.
+    pub(super) fn list(&self) -> Vec<Host> {
+        let host = |host: usize| Host { nodes: self.capacity[self.nodes_of(host)].to_vec(), power: self.power[host].0 };
+        (0..self.count()).map(host).collect()
+    }
+
+    pub(super) fn powers_off(&self) -> bool {
+        self.powers_off
     }
 
     /// The number of hosts.

@@ -1,6 +1,6 @@
 //! Placement as the paper states it, for learners that take a vector and choose among fixed actions.
 
-use super::{Episode, Placing, Scenario, View};
+use super::{Episode, Hosts, Placing, Scenario, View};
 use crate::engine::Rng;
 use crate::env::{Mdp, Sight, Transition};
 
@@ -22,6 +22,12 @@ pub struct Flat<'s> {
 }
 
 impl Flat<'_> {
+    /// The length of an observation, and the number of actions.
+    pub(crate) fn shape_for(hosts: &Hosts) -> (usize, usize) {
+        let nodes = hosts.capacity().len();
+        (2 * nodes + 3, nodes)
+    }
+
     /// The observation and the legal actions. Sizes are shares of the mean node's.
     pub fn look(view: &View, sight: &mut Sight) {
         let nodes = view.hosts.capacity().len();
@@ -39,8 +45,7 @@ impl Mdp for Flat<'_> {
     type Episode = Episode;
 
     fn shape(&self) -> (usize, usize) {
-        let nodes = self.scenario.hosts.capacity().len();
-        (2 * nodes + 3, nodes)
+        Self::shape_for(&self.scenario.hosts)
     }
 
     fn begin(&self, rng: &mut Rng, sight: &mut Sight) -> Episode {

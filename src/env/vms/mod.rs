@@ -9,6 +9,7 @@ mod occupancy;
 mod read_hosts;
 mod read_trace;
 mod scenario;
+mod site;
 mod trace;
 
 pub(crate) use desk::Desk;
@@ -18,4 +19,5 @@ pub use hosts::{Host, Hosts, PowerTable, Size};
 pub use mdp::{Flat, Reward};
 pub use occupancy::{Occupancy, Request};
 pub use scenario::{Rules, Scenario};
+pub(crate) use site::Site;
 pub use trace::{Trace, Vm};

@@ -26,11 +26,6 @@ struct Description {
     squashes: bool,
 }
 
-fn description(policy: &Weights) -> Result<Option<Description>> {
-    let parsed = policy.label(LABEL).map(serde_json::from_str).transpose();
-    parsed.map_err(|cause| Error::Input(format!("the policy's description is damaged: {cause}")))
-}
-
 /// The outputs from which the greedy action follows.
 pub(super) fn action_outputs(actions: &ActionSpace) -> usize {
     if matches!(actions, ActionSpace::Box { .. }) { actions.width() } else { actions.options() }
@@ -46,7 +41,7 @@ pub(super) fn export(actor: &Mlp, scaling: &Scaling, spaces: &Spaces, squashes: 
         .export("", model)
         .with(CENTER, &[spaces.inputs], &scaling.center)
         .with(SCALE, &[spaces.inputs], &scaling.scale)
-        .with_label(LABEL, serde_json::to_string(&description).expect("it has only numbers and lists"))
+        .with_label(LABEL, &description)
 }
 
 /// Adds the moments behind the scaling, so that a run which starts from this policy can go on measuring.
@@ -102,7 +97,7 @@ impl Greedy {
     pub fn fitting(model: &Weights, spaces: &Spaces) -> Result<Self> {
         let net = Mlp::import("", model)?;
         let needed = action_outputs(&spaces.actions);
-        let description = description(model)?;
+        let description: Option<Description> = model.described(LABEL)?;
         let fits = match &description {
             Some(Description { spaces: own, layers, outputs, .. }) => {
                 if (net.inputs(), net.layers(), net.outputs()) != (own.inputs, *layers, *outputs) {
@@ -131,7 +126,8 @@ impl Greedy {
 
     /// For the spaces that the model itself names.
     pub fn load(model: &Weights) -> Result<Self> {
-        let description = description(model)?.ok_or_else(|| Error::input("the policy does not name its spaces"))?;
+        let description: Description =
+            model.described(LABEL)?.ok_or_else(|| Error::input("the policy does not name its spaces"))?;
         Self::fitting(model, &description.spaces)
     }
 

@@ -205,7 +205,7 @@ impl GymProblem {
         }
         let observed = self.gym.observed(false);
         let learn = |family, config| {
-            let choice = gym_networks::choice(algo.to_string(), family, workers, observed.lanes);
+            let choice = gym_networks::choice(algo.to_string(), family, workers, &observed);
             networks::recipe(observed.shared_by(workers), choice, config)
         };
         let recipe = match algo {

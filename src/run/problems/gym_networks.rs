@@ -13,14 +13,19 @@ use crate::run::problem::{Recipe, build};
 
 pub(super) const POPULATION: Key = Key::new("population", "N", "Pairs of episodes in a generation of evolution");
 
+/// The default replay buffer is cut down to this size, for observations as large as images.
+const BUFFER_BYTES: usize = 4 << 30;
 /// The steps in a round of `evolution`, over all workers. A generation ends after the round that completes it.
 const EVOLUTION_ROUND: u64 = 1024;
 
-pub(super) fn choice(algo: String, family: Family, workers: usize, lanes: usize) -> Choice {
+pub(super) fn choice(algo: String, family: Family, workers: usize, environment: &impl Batched) -> Choice {
+    // Each transition holds two observations.
+    let capacity = (BUFFER_BYTES / (2 * size_of::<f32>() * environment.sizes().0)).clamp(10_000, 1_000_000);
     let common =
         Settings { hidden: vec![64, 64], alpha: 1e-3, schedule: Schedule::Linear, gamma: 0.99, ..Settings::default() };
     let on_policy = Settings { max_grad_norm: 0.5, entropy: 0.003, ..common.clone() };
-    let off_policy = Settings { batch: 128, update_every: 1, n_step: 3, max_repeat: 50, max_grad_norm: 10.0, ..common };
+    let off_policy =
+        Settings { batch: 128, capacity, update_every: 1, n_step: 3, max_repeat: 50, max_grad_norm: 10.0, ..common };
     // Beyond 64 workers a rollout grows, so that each lane still has the steps that its advantages look ahead.
     let widening = workers.div_ceil(64);
     let (defaults, default_steps) = match family {
@@ -31,7 +36,7 @@ pub(super) fn choice(algo: String, family: Family, workers: usize, lanes: usize)
         Family::Dqn => (Settings { exploring_steps: 20_000, ..off_policy }, 200_000),
         Family::Sac(_) => (Settings { alpha: 2e-3, ..off_policy }, 150_000),
     };
-    Choice { algo, family, defaults, default_steps, workers, warms_up: true, lanes_in_format_1: lanes }
+    Choice { algo, family, defaults, default_steps, workers, warms_up: true, lanes_in_format_1: environment.lanes() }
 }
 
 pub(super) fn evolution<'e>(environment: impl Batched + 'e, config: &mut Config, workers: usize) -> Result<Recipe<'e>> {

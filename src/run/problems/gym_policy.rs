@@ -3,12 +3,12 @@
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use crate::Result;
 use crate::engine::{Rng, Weights};
 use crate::env::gym::Spaces;
 use crate::env::{ActionSpace, Sight};
 use crate::learn::{deep, table};
 use crate::run::problem::{Decider, Policy, decider};
-use crate::{Error, Result};
 
 /// The label of a policy that holds its environment's [`Spaces`] as JSON.
 const LABEL: &str = "spaces";
@@ -16,7 +16,7 @@ const LABEL: &str = "spaces";
 pub(super) const MAX_TABLE: u64 = 1 << 24;
 
 pub(super) fn with_spaces(policy: Weights, spaces: &Spaces) -> Weights {
-    policy.with_label(LABEL, serde_json::to_string(spaces).expect("they have only text, numbers and lists"))
+    policy.with_label(LABEL, spaces)
 }
 
 /// The number of states, if a table can hold them.
@@ -70,11 +70,8 @@ struct Request {
     action_mask: Option<Vec<Value>>,
 }
 
-/// From the policy alone, unless it is of format 1.
-pub(super) fn standalone_decider(policy: &Weights, rng: Rng) -> Option<Result<Decider<'static>>> {
-    let spaces = serde_json::from_str(policy.label(LABEL)?)
-        .map_err(|cause| Error::Input(format!("the policy's description is damaged: {cause}")));
-    Some(spaces.and_then(|spaces| decider_for(Policy::Learned(policy), spaces, rng)))
+pub(super) fn standalone_decider(policy: &Weights, rng: Rng) -> Result<Option<Decider<'static>>> {
+    policy.described(LABEL)?.map(|spaces| decider_for(Policy::Learned(policy), spaces, rng)).transpose()
 }
 
 pub(super) fn decider_for(policy: Policy, spaces: Spaces, mut rng: Rng) -> Result<Decider<'static>> {

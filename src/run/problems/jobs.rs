@@ -11,7 +11,7 @@ use super::outages::{self, DOWNTIME, LONGEST, Outages};
 use super::td::{self, ALPHA, EPSILON, GAMMA, LAMBDA, MOMENTUM, TRACES};
 use crate::engine::{Rng, Weights, Work, stream};
 use crate::env::jobs::{
-    Desk, Heuristic, Log, Outcome, Resource, Scenario, Scheduler, Scheduling, Snapshot, Span, play,
+    Desk, Heuristic, Log, Outcome, Resource, Scenario, Scheduler, Scheduling, Snapshot, Span, Workload, play,
 };
 use crate::input::Inputs;
 use crate::learn::net::Net;
@@ -339,10 +339,11 @@ impl Problem for JobsProblem {
     }
 
     fn decider(&self, policy: Policy, rng: Rng) -> Result<Decider<'_>> {
-        let resources = self.scenario.resources();
-        let is_tied = matches!(policy, Policy::Learned(weights) if Net::from_weights(weights)?.shape().1 > 1);
-        let mut desk = Desk::new(&self.scenario, scheduler(policy, resources, rng)?, is_tied.then_some(resources));
-        Ok(decider(move |request| desk.answer(request)))
+        decider_for(policy, Workload::of(&self.scenario), rng)
+    }
+
+    fn complete(&self, weights: Weights) -> Weights {
+        weights.with_label(WORKLOAD, &Workload::of(&self.scenario))
     }
 
     fn draw(&self, policies: &[(&str, Policy)], sample: Sample) -> Result<Picture> {
@@ -352,4 +353,18 @@ impl Problem for JobsProblem {
         };
         Ok(load_picture(&policies.par_iter().map(history).collect::<Result<Vec<_>>>()?))
     }
+}
+
+/// The label of a policy that holds its [`Workload`].
+const WORKLOAD: &str = "workload";
+
+fn decider_for(policy: Policy, workload: Workload, rng: Rng) -> Result<Decider<'static>> {
+    let is_tied = matches!(policy, Policy::Learned(weights) if Net::from_weights(weights)?.shape().1 > 1);
+    let scheduler = scheduler(policy, workload.resources, rng)?;
+    let mut desk = Desk::new(workload, scheduler, is_tied.then_some(workload.resources));
+    Ok(decider(move |request| desk.answer(request)))
+}
+
+pub(super) fn standalone_decider(policy: &Weights, rng: Rng) -> Result<Option<Decider<'static>>> {
+    policy.described(WORKLOAD)?.map(|workload| decider_for(Policy::Learned(policy), workload, rng)).transpose()
 }

@@ -6,7 +6,7 @@ use rayon::prelude::*;
 
 use super::market_settings::{self, CONVERSATION};
 use super::td::{self, ALPHA, EPSILON, GAMMA, LAMBDA, MOMENTUM, TRACES};
-use crate::engine::{Rng, Work, stream};
+use crate::engine::{Rng, Weights, Work, stream};
 use crate::env::market::{Ending, Fate, Pricing, Record, Scenario, Simulation, Situation, Strategy};
 use crate::input::Inputs;
 use crate::learn::net::Net;
@@ -253,12 +253,8 @@ impl Problem for MarketProblem {
     fn decider(&self, policy: Policy, _rng: Rng) -> Result<Decider<'_>> {
         let Players { pricing, learned, .. } =
             self.players(policy, Sample { episodes: self.evaluation_episodes(), seed: 0 })?;
-        Ok(decider(move |mut request: serde_json::Map<_, _>| {
-            request.remove("id");
-            let situation: Situation = serde_json::from_value(request.into()).map_err(|cause| cause.to_string())?;
-            let markup =
-                learned.as_ref().map_or_else(|| pricing.markup(&situation), |policy| policy.markup(&situation));
-            Ok(serde_json::json!({ "markup": markup }))
+        Ok(pricer(move |situation| {
+            learned.as_ref().map_or_else(|| pricing.markup(situation), |policy| policy.markup(situation))
         }))
     }
 
@@ -270,4 +266,17 @@ impl Problem for MarketProblem {
         };
         Ok(market_picture(&self.scenario, &policies.par_iter().enumerate().map(play).collect::<Result<Vec<_>>>()?))
     }
+}
+
+fn pricer(markup: impl Fn(&Situation) -> f64 + 'static) -> Decider<'static> {
+    decider(move |mut request: serde_json::Map<_, _>| {
+        request.remove("id");
+        let situation: Situation = serde_json::from_value(request.into()).map_err(|cause| cause.to_string())?;
+        Ok(serde_json::json!({ "markup": markup(&situation) }))
+    })
+}
+
+pub(super) fn standalone_decider(weights: &Weights) -> Result<Decider<'static>> {
+    let policy = pricing::Policy::new(Net::from_weights(weights)?)?;
+    Ok(pricer(move |situation| policy.markup(situation)))
 }

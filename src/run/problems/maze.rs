@@ -306,6 +306,7 @@ impl Problem for MazeProblem {
         let actions = weights.values::<u8>("action").expect("every maze learner gives its greedy moves");
         let moves = self.by_cell(actions);
         let shape = [grid.height(), grid.width()];
+        let weights = weights.with("map", &shape, grid.flags());
         let weights = weights.with("move", &shape, &moves).with("open_moves", &shape, &grid.open_moves()).with(
             "cell",
             &[cells.len()],
@@ -374,15 +375,7 @@ impl Problem for MazeProblem {
     }
 
     fn decider(&self, policy: Policy, _rng: Rng) -> Result<Decider<'_>> {
-        let (grid, moves) = (self.maze.grid(), self.by_cell(self.moves_of(policy)?));
-        Ok(decider(move |Request { x, y, .. }| {
-            let cell = grid.free_cell(Point { x, y }).map_err(|cause| cause.to_string())?;
-            match ["up", "down", "left", "right"].get(usize::from(moves[cell as usize])) {
-                Some(name) => Ok(json!({ "move": name })),
-                None if grid.is_goal(cell) => Ok(json!({ "move": null })),
-                None => Err(format!("the policy has no move from {x},{y}")),
-            }
-        }))
+        Ok(guide(self.maze.grid().clone(), self.by_cell(self.moves_of(policy)?)))
     }
 
     fn draw(&self, policies: &[(&str, Policy)], _sample: Sample) -> Result<Picture> {
@@ -395,5 +388,27 @@ impl Problem for MazeProblem {
             _ => None,
         };
         Ok(maze_picture(&self.maze, name, &self.moves_of(policy)?, regions.as_deref()))
+    }
+}
+
+/// `moves` has one for each cell.
+fn guide(grid: Grid, moves: Vec<u8>) -> Decider<'static> {
+    decider(move |Request { x, y, .. }| {
+        let cell = grid.free_cell(Point { x, y }).map_err(|cause| cause.to_string())?;
+        match ["up", "down", "left", "right"].get(usize::from(moves[cell as usize])) {
+            Some(name) => Ok(json!({ "move": name })),
+            None if grid.is_goal(cell) => Ok(json!({ "move": null })),
+            None => Err(format!("the policy has no move from {x},{y}")),
+        }
+    })
+}
+
+pub(super) fn standalone_decider(policy: &Weights) -> Result<Option<Decider<'static>>> {
+    match policy.shape("map") {
+        None => Ok(None),
+        Some(shape @ &[_, width @ 1..=usize::MAX]) if policy.shape("move") == Some(shape) => {
+            Ok(Some(guide(Grid::from_flags(&policy.values("map")?, width), policy.values("move")?)))
+        }
+        Some(_) => Err(Error::input("the policy's `map` and `move` do not fit each other")),
     }
 }

@@ -5,11 +5,9 @@ use std::path::PathBuf;
 use strum::VariantNames;
 
 use super::vm_learners;
-use crate::engine::Rng;
-use crate::env::vms::{
-    Desk, Episode, Flat, Heuristic, Host, Hosts, Placer, Reward, Rules, Scenario, Size, Trace, View,
-};
-use crate::env::{Mdp, Sight};
+use crate::engine::{Rng, Weights};
+use crate::env::Sight;
+use crate::env::vms::{Desk, Episode, Flat, Heuristic, Host, Hosts, Placer, Rules, Scenario, Site, Size, Trace, View};
 use crate::input::Inputs;
 use crate::learn::deep::Greedy;
 use crate::learn::net::Net;
@@ -67,6 +65,8 @@ dividend compare vms --policies first-fit,least-power,runs/vms",
 };
 
 const FILE_LIMIT_MIB: u64 = 2048;
+/// The label of a policy that holds its [`Site`].
+const SITE: &str = "site";
 const JOULES_PER_KWH: f64 = 3.6e6;
 
 struct VmsProblem {
@@ -129,27 +129,34 @@ impl Placer for FlatPlacer {
     }
 }
 
+fn placer(policy: Policy, hosts: &Hosts) -> Result<Box<dyn Placer>> {
+    Ok(match policy {
+        Policy::Heuristic(name) => Box::new(name.parse::<Heuristic>().map_err(Error::input)?),
+        Policy::Learned(model) if model.shape("hidden").is_some() => Box::new(Scorer::new(Net::from_weights(model)?)?),
+        Policy::Learned(model) => Box::new(FlatPlacer(Greedy::new(model, Flat::shape_for(hosts))?, Sight::default())),
+    })
+}
+
+fn decider_for(policy: Policy, site: Site, hosts: Hosts) -> Result<Decider<'static>> {
+    let placer = placer(policy, &hosts)?;
+    let mut desk = Desk::new(site, hosts, placer);
+    Ok(decider(move |request| desk.answer(request)))
+}
+
+pub(super) fn standalone_decider(policy: &Weights) -> Result<Option<Decider<'static>>> {
+    let Some(site) = policy.described::<Site>(SITE)? else { return Ok(None) };
+    let hosts = site.hosts().ok_or_else(|| Error::input("the policy's hosts are damaged"))?;
+    decider_for(Policy::Learned(policy), site, hosts).map(Some)
+}
+
 impl VmsProblem {
     fn starts(&self, sample: Sample) -> Vec<usize> {
         self.starts.clone().unwrap_or_else(|| self.scenario.evaluation_starts(sample.episodes as usize))
     }
 
-    fn placer(&self, policy: Policy) -> Result<Box<dyn Placer>> {
-        Ok(match policy {
-            Policy::Heuristic(name) => Box::new(name.parse::<Heuristic>().map_err(Error::input)?),
-            Policy::Learned(model) if model.shape("hidden").is_some() => {
-                Box::new(Scorer::new(Net::from_weights(model)?)?)
-            }
-            Policy::Learned(model) => Box::new(FlatPlacer(
-                Greedy::new(model, Flat { scenario: &self.scenario, reward: Reward::Flat }.shape())?,
-                Sight::default(),
-            )),
-        })
-    }
-
     fn play(&self, policy: Policy, requests: std::ops::Range<usize>, watch: impl FnMut(&Episode)) -> Result<Episode> {
         let mut episode = Episode::new(&self.scenario, requests);
-        episode.play(&self.scenario, &mut *self.placer(policy)?, watch);
+        episode.play(&self.scenario, &mut *placer(policy, self.scenario.hosts())?, watch);
         Ok(episode)
     }
 
@@ -230,8 +237,15 @@ impl Problem for VmsProblem {
     }
 
     fn decider(&self, policy: Policy, _rng: Rng) -> Result<Decider<'_>> {
-        let mut desk = Desk::new(&self.scenario, self.placer(policy)?);
-        Ok(decider(move |request| desk.answer(request)))
+        decider_for(policy, Site::of(&self.scenario), self.scenario.hosts().clone())
+    }
+
+    fn complete(&self, weights: Weights) -> Weights {
+        weights.with_label(SITE, &Site::of(&self.scenario))
+    }
+
+    fn for_evaluation(&self, policy: Weights) -> Weights {
+        policy
     }
 
     fn draw(&self, policies: &[(&str, Policy)], sample: Sample) -> Result<Picture> {
