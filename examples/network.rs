@@ -16,15 +16,15 @@ use dividend::run::Custom;
 use rand::RngExt;
 use serde::{Deserialize, Serialize};
 
-const STEPS_OF_EPISODE: u32 = 32;
+const STEPS_OF_EPISODE: u32 = 8;
+const LOG_STD: f32 = -1.0;
 
-/// A force pushes a cart along a line. Each step costs the cart's distance from 0.
+/// The action is a cart's speed along a line. Each step costs the cart's distance from 0.
 struct Parking;
 
 #[derive(Serialize, Deserialize)]
 struct Cart {
     place: f32,
-    speed: f32,
     steps: u32,
 }
 
@@ -32,25 +32,25 @@ impl Environment for Parking {
     type Episode = Cart;
 
     fn spaces(&self) -> Spaces {
-        Spaces { inputs: 2, actions: ActionSpace::Box { low: vec![-3.0], high: vec![3.0] } }
+        Spaces { inputs: 1, actions: ActionSpace::Box { low: vec![-3.0], high: vec![3.0] } }
     }
 
     fn begin(&self, rng: &mut Rng, sight: &mut Sight) -> Cart {
         let place = rng.random_range(-1.0..1.0);
-        sight.observation = vec![place, 0.0];
-        Cart { place, speed: 0.0, steps: 0 }
+        sight.observation = vec![place];
+        Cart { place, steps: 0 }
     }
 
-    fn step(&self, cart: &mut Cart, force: &[f32], _rng: &mut Rng, sight: &mut Sight) -> Transition {
-        cart.speed += 0.1 * force[0];
-        cart.place += 0.1 * cart.speed;
+    fn step(&self, cart: &mut Cart, speed: &[f32], _rng: &mut Rng, sight: &mut Sight) -> Transition {
+        cart.place += 0.1 * speed[0];
         cart.steps += 1;
-        sight.observation = vec![cart.place, cart.speed];
+        sight.observation = vec![cart.place];
         Transition { reward: -cart.place.abs(), is_cut_off: cart.steps == STEPS_OF_EPISODE, ..Transition::default() }
     }
 }
 
 /// Williams 1992: each action becomes likelier in proportion to the return that followed it.
+/// The network gives the mean of a normal distribution whose deviation is fixed.
 #[derive(Clone, Serialize, Deserialize)]
 struct Reinforce {
     actor: Trained,
@@ -60,8 +60,7 @@ struct Reinforce {
 
 impl Reinforce {
     fn new(spaces: &Spaces, settings: &Settings, rng: &mut Rng) -> Self {
-        let outputs = distribution(&spaces.actions).parameters();
-        Self { actor: Trained::new(Mlp::new(spaces.inputs, &settings.hidden, outputs, rng)), rollout_start: 0 }
+        Self { actor: Trained::new(Mlp::new(spaces.inputs, &settings.hidden, 1, rng)), rollout_start: 0 }
     }
 }
 
@@ -82,7 +81,7 @@ impl Agent for Reinforce {
     type Memory = Transitions;
 
     const IS_OFF_POLICY: bool = false;
-    const DIAGNOSTICS: &[&str] = &["policy_loss", "entropy"];
+    const DIAGNOSTICS: &[&str] = &["policy_loss"];
 
     fn actor(&self) -> &Mlp {
         &self.actor.net
@@ -93,7 +92,9 @@ impl Agent for Reinforce {
     }
 
     fn act(turn: &mut Turn, action: &mut [f32]) -> f32 {
-        turn.sample(action)
+        turn.distribution.set(&[turn.outputs[0], LOG_STD], turn.legal);
+        turn.distribution.sample(turn.rng, action);
+        turn.distribution.log_p(action)
     }
 
     fn memory(&self, spaces: &Spaces, _settings: &Settings, _learners: usize) -> Transitions {
@@ -120,16 +121,17 @@ impl Agent for Reinforce {
             rollout.scale(context.scaling, 1.0);
             let returns = returns(rollout);
             let mut policy = distribution(&context.spaces.actions);
-            let [mut loss, mut entropy] = [0.0; 2];
+            let mut loss = 0.0;
             self.actor.net.differentiate(&rollout.from, &mut Pass::default(), gradient, |row, outputs, of_outputs| {
                 let weight = -standardise(returns[row]) / rows as f32;
-                policy.set(outputs, rollout.legal(row));
-                policy.add_gradient(rollout.action(row), weight, 0.0, of_outputs);
+                let mut of_parameters = [0.0; 2];
+                policy.set(&[outputs[0], LOG_STD], rollout.legal(row));
+                policy.add_gradient(rollout.action(row), weight, 0.0, &mut of_parameters);
+                of_outputs[0] = of_parameters[0];
                 loss += weight * policy.log_p(rollout.action(row));
-                entropy += policy.entropy() / rows as f32;
             });
             rollout.clear();
-            [loss, entropy]
+            [loss]
         })?;
         self.actor.step(&mut gradient, context.settings.descent(context.steps.start))?;
         Ok(Some(diagnostics.to_vec()))
@@ -143,9 +145,9 @@ fn evaluate(model: &Weights) -> dividend::Result<Vec<(&'static str, f64)>> {
     for _ in 0..100 {
         let mut cart = Parking.begin(&mut rng, &mut sight);
         for _ in 0..STEPS_OF_EPISODE {
-            let mut force = Vec::new();
-            policy.act(&sight, &mut force);
-            Parking.step(&mut cart, &force, &mut rng, &mut sight);
+            let mut speed = Vec::new();
+            policy.act(&sight, &mut speed);
+            Parking.step(&mut cart, &speed, &mut rng, &mut sight);
         }
         distance += f64::from(cart.place.abs()) / 100.0;
     }
@@ -154,7 +156,7 @@ fn evaluate(model: &Weights) -> dividend::Result<Vec<(&'static str, f64)>> {
 
 fn main() -> dividend::Result<()> {
     let pairs = std::env::args().filter_map(|word| word.split_once('=').map(|(key, value)| (key.into(), value.into())));
-    let settings = Settings { hidden: vec![32], alpha: 0.01, gamma: 0.9, batch: 1024, ..Settings::default() };
+    let settings = Settings { hidden: vec![32], alpha: 0.005, gamma: 0.5, batch: 1024, ..Settings::default() };
     let run = Custom {
         name: "reinforce",
         learner: |seed| {
@@ -162,7 +164,7 @@ fn main() -> dividend::Result<()> {
         },
         evaluate,
         interval: Work::steps(1024),
-        budget: Work::steps(400_000),
+        budget: Work::steps(300_000),
     };
     if let Some(summary) = run.train(&Cluster::join()?, &pairs.collect::<Vec<_>>())? {
         println!("{}", summary.to_json());
