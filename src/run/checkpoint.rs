@@ -6,6 +6,7 @@
 
 use std::fs::File;
 use std::io::{BufReader, Read};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
@@ -114,6 +115,14 @@ impl Reader {
             return Err(self.damaged("its hash does not match"));
         }
         Ok(block)
+    }
+
+    /// Refuses a restored state whose parts contradict each other, before anything is overwritten. Only a faulty
+    /// writer gets such a state past the hash, and a learner indexes by its own state without checking, so the sign is
+    /// a panic. On several ranks that panic ends the job instead.
+    pub fn check_whole(&self, engine: &mut Engine) -> Result<()> {
+        let weights = catch_unwind(AssertUnwindSafe(|| engine.weights()));
+        weights.map_err(|_| self.damaged("the parts of its state do not fit each other"))?.map(drop)
     }
 
     fn bytes<const N: usize>(&mut self) -> Result<[u8; N]> {

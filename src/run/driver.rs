@@ -217,6 +217,9 @@ impl<'a> Driver<'a> {
             let state = migrate::state(reader.format, recipe.upgrade, recipe.workers, || reader.block())?;
             engine.restore(header.totals, state)?;
             champion = champion.map(|_| reader.value()).transpose()?;
+            if self.cluster.ranks() == 1 {
+                reader.check_whole(&mut engine)?;
+            }
         }
         let incumbent = champion.as_ref().zip(folder.as_ref()).filter(|_| header.totals.rounds > 0);
         let incumbent = incumbent.and_then(|(champion, folder)| {

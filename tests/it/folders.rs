@@ -119,10 +119,13 @@ fn only_ones_own_runs_start_programs_unasked() {
     edit(&sandbox, "user_envs:", "other:");
     sandbox.fails("eval run", 2, "if you trust it, give --id yourself");
     edit(&sandbox, "other:", "user_envs:");
+    edit(&sandbox, "\nlanes", "\nwrappers = 'os:abort'\nlanes");
+    sandbox.fails("eval run", 2, "give --wrappers yourself");
+    edit(&sandbox, "wrappers = 'os:abort'\n", "");
     // With another key, the run is someone else's.
     sandbox.write(".state/dividend/key", [7; 32]);
     std::fs::remove_file(sandbox.path("ran")).unwrap();
-    for command in ["eval run", "report run", "compare gym --policies run", "resume run"] {
+    for command in ["eval run", "report run", "compare gym --policies run", "resume run", "train gym --init run"] {
         sandbox.fails(command, 2, "give --id and --python yourself");
     }
     finish(&mut sandbox.command("decide run"));

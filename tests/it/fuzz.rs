@@ -114,6 +114,77 @@ fn no_damage_to_a_stored_run_causes_a_panic() {
     }
 }
 
+/// The magic word and the version, which come before a checkpoint's blocks.
+const PREAMBLE: usize = 12;
+
+fn blocks_of(checkpoint: &[u8]) -> Vec<Vec<u8>> {
+    let mut rest = &checkpoint[PREAMBLE..];
+    let next = || {
+        let length = u64::from_le_bytes(rest.split_off(..8)?.try_into().unwrap()) as usize;
+        Some(rest.split_off(..length + 8)?[..length].to_vec())
+    };
+    std::iter::from_fn(next).collect()
+}
+
+/// A checkpoint of these blocks, with hashes that match.
+fn sealed(preamble: &[u8], blocks: &[Vec<u8>]) -> Vec<u8> {
+    let (mut file, mut hash) = (preamble.to_vec(), 0);
+    for block in blocks {
+        hash = xxhash_rust::xxh3::xxh3_64_with_seed(block, hash);
+        file.extend([&(block.len() as u64).to_le_bytes(), &block[..], &hash.to_le_bytes()].concat());
+    }
+    file
+}
+
+/// Each stored run is mutated as its release wrote it, which reaches the migrations, and as today's code writes it.
+#[test]
+fn any_state_behind_a_matching_hash_is_resumed_or_refused() {
+    let (sandbox, cluster, interrupt) = (Sandbox::new(), Cluster::local(), AtomicBool::new(false));
+    let stored_runs = std::fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/stored/1")).unwrap();
+    let names = stored_runs.map(|run| run.unwrap().file_name().into_string().unwrap());
+    let cases = std::env::var("DIVIDEND_FUZZ").map_or(24, |cases| cases.parse().unwrap());
+    let (mut panics, mut refused, mut resumed) = (Vec::new(), 0, 0);
+    for name in names.filter(|name| name != "dispatch") {
+        let run = stored(&sandbox, &name);
+        // Python takes long to start.
+        let cases = if name.starts_with("gym") { cases / 10 } else { cases };
+        if name.starts_with("gym") && crate::gym::with_gymnasium().is_none() {
+            continue;
+        }
+        let resume = |checkpoint: &[u8]| {
+            std::fs::write(run.join("checkpoint.bin"), checkpoint).unwrap();
+            // Otherwise a change to the config in the header would be refused before the state is read.
+            let _ = std::fs::remove_file(run.join("config.toml"));
+            let flags = [("threads", "1"), ("time-limit", "5s")];
+            let flags = flags.map(|(name, value)| (name.to_owned(), value.to_owned()));
+            Driver::new(&cluster, &interrupt, |_| ()).resume(&run, &flags).map(drop)
+        };
+        let old = std::fs::read(run.join("checkpoint.bin")).unwrap();
+        resume(&old).unwrap();
+        for (form, sample) in [("stored", old), ("migrated", std::fs::read(run.join("checkpoint.bin")).unwrap())] {
+            assert!(sealed(&sample[..PREAMBLE], &blocks_of(&sample)) == sample);
+            for case in 0..cases {
+                let (mut blocks, rng) = (blocks_of(&sample), &mut stream(0, &name, case));
+                let block = &mut blocks[case as usize % blocks_of(&sample).len()];
+                // Most changes of length are refused at once, so half of the cases change one byte.
+                match rng.random_range(0..2 * block.len().max(1)) {
+                    place if place < block.len() => block[place] = rng.random(),
+                    _ => *block = mutate(block, rng),
+                }
+                match catch_unwind(AssertUnwindSafe(|| resume(&sealed(&sample[..PREAMBLE], &blocks)))) {
+                    Ok(Ok(())) => resumed += 1,
+                    Ok(Err(error)) => {
+                        assert!(!error.to_string().contains("hash"), "{error}");
+                        refused += 1;
+                    }
+                    Err(_) => panics.push(format!("{name}, {form}, case {case}")),
+                }
+            }
+        }
+    }
+    assert!(panics.is_empty() && refused > 0 && resumed > 0, "{refused} refused, {resumed} resumed, {panics:?}");
+}
+
 #[test]
 fn no_request_causes_a_panic() {
     let report =
