@@ -26,7 +26,7 @@ fn play(sandbox: &Sandbox, name: &str, arguments: Value, more: &str) -> Value {
 fn an_array_of_one_number_is_that_number_and_every_kind_of_part_is_learned_from() {
     let Some(sandbox) = with_odd_envs() else { return };
     let arrays = json!({ "sight": "array", "result": "(seen,numpy.array([reward]),numpy.array([1]),0,{})" });
-    for command in [train("Lamp", arrays.clone()), train("Lamp", arrays) + " --algo ppo"] {
+    for command in [train("Lamp", arrays.clone()), train("Lamp", arrays) + " --algo ppo --steps 10000"] {
         assert_eq!(metric(&sandbox.json(&command), "mean_return"), 1.0, "{command}");
     }
     assert_eq!(metric(&sandbox.json(&train("Lamp", json!({ "sight": "mixed" }))), "mean_return"), 1.0);
