@@ -57,7 +57,9 @@ fn open(path: &Path) -> std::io::Result<impl Read> {
     let mut file = BufReader::new(File::open(path)?);
     let is_gzip = file.fill_buf()?.starts_with(&GZIP_MAGIC);
     let bytes: Box<dyn Read> = if is_gzip { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) };
-    Ok(DecodeReaderBytesBuilder::new().encoding(Some(encoding_rs::UTF_8)).bom_override(true).build(bytes))
+    let decoder = DecodeReaderBytesBuilder::new().encoding(Some(encoding_rs::UTF_8)).bom_override(true).build(bytes);
+    // Asked for under four bytes at the end of its input, the decoder loses part of a character.
+    Ok(BufReader::new(decoder))
 }
 
 /// A file's text. Gzip is unpacked, and a byte order mark tells UTF-16 from UTF-8.
@@ -90,5 +92,5 @@ pub fn read_text(path: &Path, limit_mib: u64) -> Result<String> {
         check_room(path, 2 * text.len() + BYTES_PER_LINE * lines.count())?;
     }
     text.shrink_to_fit();
-    Ok(String::from_utf8(text).expect("the decoder gives UTF-8"))
+    String::from_utf8(text).map_err(|cause| Error::in_file(path, cause))
 }

@@ -29,7 +29,8 @@ fn an_array_of_one_number_is_that_number_and_every_kind_of_part_is_learned_from(
     for command in [train("Lamp", arrays.clone()), train("Lamp", arrays) + " --algo ppo --steps 10000"] {
         assert_eq!(metric(&sandbox.json(&command), "mean_return"), 1.0, "{command}");
     }
-    assert_eq!(metric(&sandbox.json(&train("Lamp", json!({ "sight": "mixed" }))), "mean_return"), 1.0);
+    let mixed = train("Lamp", json!({ "sight": "mixed" })) + " --steps 10000";
+    assert_eq!(metric(&sandbox.json(&mixed), "mean_return"), 1.0);
 }
 
 #[test]

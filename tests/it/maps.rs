@@ -23,6 +23,16 @@ fn each_format_means_what_it_shows() {
 }
 
 #[test]
+fn a_file_of_any_length_that_ends_within_a_character_is_read_to_its_end() {
+    let sandbox = Sandbox::new();
+    for length in 0..200 {
+        let bytes = ["é".repeat(length / 2).as_bytes(), &b"x"[..length % 2], b"\xef\xb5"].concat();
+        sandbox.write("m", &bytes);
+        assert_eq!(read_text(&sandbox.path("m"), 1).unwrap(), String::from_utf8_lossy(&bytes));
+    }
+}
+
+#[test]
 fn a_gap_in_the_top_wall_loses_no_row() {
     let rows = "|           |\n+---+---+   +\n|           |\n+   +---+---+\n|         G |\n+---+---+---+\n";
     let closed = parse(&format!("+---+---+---+\n{rows}")).unwrap();
