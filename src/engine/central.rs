@@ -72,7 +72,7 @@ impl<L: Learner> PeerLearner for L {
             let quota = quota(seat.index);
             let work = seat.timed(Activity::Learning, |worker, _| self.learn(worker, quota))?;
             seat.count(work);
-            seat.write(|worker, outbox| self.delta(worker, outbox.to_master()));
+            seat.write(|worker, outbox| self.delta(worker, outbox.for_master()));
             Ok(())
         });
 
@@ -90,7 +90,7 @@ impl<L: Learner> PeerLearner for L {
         verdict
     }
 
-    fn synchronise(&self, central: &mut Self::Shared, round: &mut Round<L::Worker>) {
+    fn synchronise(&self, central: &mut Self::Shared, round: &mut Round<L::Worker>) -> Result<()> {
         if round.is_master() {
             central.master.get_or_insert_with(|| self.master());
         }
@@ -100,6 +100,7 @@ impl<L: Learner> PeerLearner for L {
                 Ok(())
             });
         }
+        Ok(())
     }
 
     fn private_weights(&self, worker: &L::Worker, part: &mut Vec<u8>) {
@@ -108,6 +109,10 @@ impl<L: Learner> PeerLearner for L {
 
     fn weights(&self, central: &Self::Shared, private: &[&[u8]]) -> Weights {
         Learner::weights(self, central.master(), private)
+    }
+
+    fn has_policy_on_every_rank(&self) -> bool {
+        false
     }
 
     fn reattach(&self, worker: &mut L::Worker, central: &Self::Shared) {

@@ -26,18 +26,17 @@ impl Cluster {
     /// Joins the MPI job if a launcher started several tasks, and is [`local`](Self::local) otherwise.
     /// Call it once. A launcher that does not match the build is refused.
     pub fn join() -> Result<Self> {
-        let ranks = match Launch::detect() {
+        match Launch::detect() {
             #[cfg(feature = "mpi")]
-            Some(launch) if launch.tasks != Some(1) => super::mpi::join(&launch)?,
+            Some(launch) if launch.tasks != Some(1) => Ok(Self { ranks: super::mpi::join(&launch)? }),
             #[cfg(not(feature = "mpi"))]
             Some(launch) if launch.least_tasks() > 1 => {
                 let cause =
                     "a launcher started several tasks, but this build has no MPI: build it with `--features mpi`";
-                return Err(Error::Input(format!("{cause}; {}", super::launcher::HOW_TO_RUN_ALONE)));
+                Err(Error::Input(format!("{cause}; {}", super::launcher::HOW_TO_RUN_ALONE)))
             }
-            _ => return Ok(Self::local()),
-        };
-        Ok(Self { ranks })
+            _ => Ok(Self::local()),
+        }
     }
 
     /// Whether this is rank 0, which merges and is the only one to touch files.

@@ -10,7 +10,7 @@ use super::{Cluster, EvaluationCost, PeerLearner, Round, Verdict, Weights, Work,
 use crate::{Error, Result};
 
 /// How much of the model to collect.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) enum Extent {
     Policy,
     Weights,
@@ -21,8 +21,10 @@ pub(super) trait Crew {
     /// Each worker's rank.
     fn homes(&self) -> &[usize];
     fn round(&mut self, quotas: Quotas) -> Result<(Verdict, Ledger)>;
-    fn synchronise(&mut self);
+    fn synchronise(&mut self) -> Result<()>;
     fn collect(&mut self, extent: Extent) -> Result<(Weights, EvaluationCost)>;
+    /// Whether every rank gets the policy from `collect`.
+    fn shares_policy(&self) -> bool;
     fn diagnostics(&self) -> Vec<(&'static str, f64)>;
     fn save_worker(&self, worker: usize, bytes: &mut Vec<u8>);
     fn load_worker(&mut self, worker: usize, bytes: &[u8]) -> Result<()>;
@@ -51,7 +53,7 @@ impl<'a, L: PeerLearner> LocalCrew<'a, L> {
         let bundles = vec![Vec::new(); cluster.ranks()];
         let seating = Seating { cluster, homes, threads, outgoing: bundles.clone(), incoming: bundles };
         let mut crew = Self { shared: learner.shared(), learner, seats, seating };
-        crew.synchronise();
+        crew.synchronise()?;
         Ok(crew)
     }
 
@@ -72,36 +74,39 @@ impl<L: PeerLearner> Crew for LocalCrew<'_, L> {
         round.close(verdict)
     }
 
-    fn synchronise(&mut self) {
+    fn synchronise(&mut self) -> Result<()> {
         let mut round = Round::new(&mut self.seats, &mut self.seating, NO_QUOTAS);
-        self.learner.synchronise(&mut self.shared, &mut round);
-        round.discard();
+        let outcome = self.learner.synchronise(&mut self.shared, &mut round);
+        round.close(outcome).map(drop)
     }
 
     fn collect(&mut self, extent: Extent) -> Result<(Weights, EvaluationCost)> {
         let (learner, shared) = (&self.learner, &self.shared);
         let mut round = Round::new(&mut self.seats, &mut self.seating, NO_QUOTAS);
-        round.visit(|seat| {
-            seat.write(|worker, outbox| match extent {
-                Extent::Policy => learner.private_policy(worker, outbox.to_master()),
-                Extent::Weights => learner.private_weights(worker, outbox.to_master()),
+        let write = |worker: &mut L::Worker, part: &mut Vec<u8>| match extent {
+            Extent::Policy => learner.private_policy(worker, part),
+            Extent::Weights => learner.private_weights(worker, part),
+        };
+        let private = if extent == Extent::Policy && learner.has_policy_on_every_rank() {
+            round.share(write).map(Some)
+        } else {
+            round.visit(|seat| {
+                seat.write(|worker, outbox| write(worker, outbox.for_master()));
+                Ok(())
             });
-            Ok(())
-        });
-        let weights = round.gather().map(|private| match (private, extent) {
+            round.gather()
+        };
+        let weights = private.map(|private| match (private, extent) {
             (Some(private), Extent::Policy) => learner.policy(shared, &private),
             (Some(private), Extent::Weights) => learner.weights(shared, &private),
             (None, _) => Weights::default(),
         });
         let (weights, ledger) = round.close(weights)?;
-        let superstep = ledger.supersteps[0];
-        let cost = EvaluationCost {
-            seconds: 0.0,
-            own_core_seconds: superstep.worker_seconds + ledger.merging_cpu_seconds,
-            link_bytes: superstep.link_bytes,
-            hops: superstep.hops,
-        };
-        Ok((weights, cost))
+        Ok((weights, ledger.as_evaluation()))
+    }
+
+    fn shares_policy(&self) -> bool {
+        self.learner.has_policy_on_every_rank()
     }
 
     fn diagnostics(&self) -> Vec<(&'static str, f64)> {
@@ -135,7 +140,7 @@ impl<L: PeerLearner> LocalCrew<'_, L> {
     pub fn round_with(&mut self, quotas: &[Work], totals: &mut super::Totals) -> Result<Verdict> {
         let (verdict, ledger) = self.round(&|worker| quotas[worker])?;
         ledger.add_to(totals, 0.0, 1);
-        self.synchronise();
+        self.synchronise()?;
         Ok(verdict)
     }
 
@@ -146,10 +151,6 @@ impl<L: PeerLearner> LocalCrew<'_, L> {
 
     pub fn worker(&self, index: usize) -> &L::Worker {
         &self.seats[index].worker
-    }
-
-    pub fn shared(&self) -> &L::Shared {
-        &self.shared
     }
 
     pub fn weights(&self) -> Weights {

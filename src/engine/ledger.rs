@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Totals, Work};
+use super::{EvaluationCost, Totals, Work};
 
 /// What workers have done in a round. It adds up over workers.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
@@ -66,6 +66,18 @@ impl Ledger {
         self.effort.add(other.effort);
         for (own, &other) in self.supersteps.iter_mut().zip(&other.supersteps) {
             *own = own.slower(other);
+        }
+    }
+
+    /// The cost of a round that only collected a policy, without its wall time.
+    pub(super) fn as_evaluation(&self) -> EvaluationCost {
+        let mut totals = Totals::default();
+        self.add_to(&mut totals, 0.0, 1);
+        EvaluationCost {
+            seconds: 0.0,
+            own_core_seconds: totals.slowest_worker_cpu_seconds + totals.merging_cpu_seconds,
+            link_bytes: totals.link_bytes,
+            hops: totals.hops,
         }
     }
 

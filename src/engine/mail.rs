@@ -29,7 +29,7 @@ impl Outbox {
         self.begin(EVERYONE)
     }
 
-    pub(super) fn to_master(&mut self) -> &mut Vec<u8> {
+    pub(super) fn for_master(&mut self) -> &mut Vec<u8> {
         self.begin(MASTER)
     }
 

@@ -28,9 +28,12 @@ pub trait PeerLearner: Sync {
     /// After an error, [`weights`](Self::weights) should still give the last good model.
     fn round(&self, shared: &mut Self::Shared, round: &mut Round<Self::Worker>) -> Result<Verdict>;
 
-    /// Finishes what a round has left for the next one. Every rank calls it before the first round, and
-    /// before a checkpoint is written.
-    fn synchronise(&self, _shared: &mut Self::Shared, _round: &mut Round<Self::Worker>) {}
+    /// Moves state between the workers outside a round. Every rank calls it before the first round, before a
+    /// checkpoint is written, and after one is read. So a checkpoint need not hold a copy of the model for
+    /// each worker.
+    fn synchronise(&self, _shared: &mut Self::Shared, _round: &mut Round<Self::Worker>) -> Result<()> {
+        Ok(())
+    }
 
     /// Writes the part of the model that this worker owns, if there is one.
     fn private_weights(&self, _worker: &Self::Worker, _part: &mut Vec<u8>) {}
@@ -47,6 +50,12 @@ pub trait PeerLearner: Sync {
     /// large model saves time by leaving out the rest.
     fn policy(&self, shared: &Self::Shared, private: &[&[u8]]) -> Weights {
         self.weights(shared, private)
+    }
+
+    /// Whether [`policy`](Self::policy) gives the same on every rank, as it does if the shared state is the same
+    /// there. Each rank then builds the policy that it helps to evaluate, and the master need not send it.
+    fn has_policy_on_every_rank(&self) -> bool {
+        true
     }
 
     /// What the learner knows of its own progress without any evaluation, as names and values.

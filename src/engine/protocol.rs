@@ -77,13 +77,15 @@ impl<'a> Engine<'a> {
 
     /// On every rank but the master: carries out orders until the master drops its engine.
     pub fn serve(self) -> Result<()> {
-        self.serve_with(|_| Ok(()))
+        self.serve_with(|_, _| Ok(()))
     }
 
-    /// Also hands `answer` each of the master's [`request`](Self::request)s.
-    pub(crate) fn serve_with(mut self, mut answer: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+    /// Also hands `answer` each of the master's [`request`](Self::request)s, with the policy that was last
+    /// collected if this rank [has it](Self::shares_policy).
+    pub(crate) fn serve_with(mut self, mut answer: impl FnMut(&[u8], Option<&Weights>) -> Result<()>) -> Result<()> {
         let (transport, rank) = (self.cluster.transport(), self.cluster.rank());
         let (mut message, mut state) = (Vec::new(), Vec::new());
+        let mut policy = None;
         loop {
             transport.broadcast(&mut message);
             let (payload, order) = wire::split_last::<Order>(&message);
@@ -92,11 +94,11 @@ impl<'a> Engine<'a> {
             match order.kind {
                 Order::STOP => return Ok(()),
                 Order::LEARN => drop(self.crew.round(&order.quotas(workers))),
-                Order::SYNCHRONISE => self.crew.synchronise(),
-                Order::COLLECT_POLICY => drop(self.crew.collect(Extent::Policy)),
+                Order::SYNCHRONISE => drop(self.crew.synchronise()),
+                Order::COLLECT_POLICY => policy = self.crew.collect(Extent::Policy).ok().map(|(policy, _)| policy),
                 Order::COLLECT_WEIGHTS => drop(self.crew.collect(Extent::Weights)),
                 Order::LOAD_SHARED => self.crew.load_shared(payload)?,
-                Order::REQUEST => answer(payload)?,
+                Order::REQUEST => answer(payload, policy.as_ref().filter(|_| self.shares_policy()))?,
                 _ if self.crew.homes()[worker] != rank => {}
                 Order::SAVE_WORKER => {
                     self.crew.save_worker(worker, &mut state);
@@ -147,6 +149,11 @@ impl<'a> Engine<'a> {
         Ok(policy)
     }
 
+    /// Whether every rank gets the policy when the master collects it.
+    pub(crate) fn shares_policy(&self) -> bool {
+        self.crew.shares_policy()
+    }
+
     pub(crate) fn count_evaluation(&mut self, cost: EvaluationCost) {
         self.totals.evaluation.add(cost);
     }
@@ -158,8 +165,7 @@ impl<'a> Engine<'a> {
 
     /// Hands `write` the shared state and then each worker's, one at a time to bound memory.
     pub fn save(&mut self, mut write: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
-        self.announce(Order::new(Order::SYNCHRONISE), &mut Vec::new());
-        self.crew.synchronise();
+        self.synchronise()?;
         let mut state = Vec::new();
         self.crew.save_shared(&mut state);
         write(&state)?;
@@ -194,7 +200,12 @@ impl<'a> Engine<'a> {
             }
         }
         self.totals = totals;
-        Ok(())
+        self.synchronise()
+    }
+
+    fn synchronise(&mut self) -> Result<()> {
+        self.announce(Order::new(Order::SYNCHRONISE), &mut Vec::new());
+        self.crew.synchronise()
     }
 
     fn announce(&self, order: Order, payload: &mut Vec<u8>) {

@@ -369,14 +369,6 @@ impl<'r, 'c, W: Send> Round<'r, 'c, W> {
     }
 }
 
-impl<W> Round<'_, '_, W> {
-    /// Leaves a round that was no round of learning, and so has no account.
-    pub(super) fn discard(mut self) {
-        self.seats.iter_mut().zip(self.posted.drain(..)).for_each(|(seat, outbox)| seat.outbox = outbox);
-        self.seats.iter_mut().for_each(|seat| (seat.effort, seat.seconds) = Default::default());
-    }
-}
-
 /// Ends a bundle, or replaces it with a failure.
 fn seal(bundle: &mut Vec<u8>, failure: Option<&Failure>) {
     if let Some(failure) = failure {

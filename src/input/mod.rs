@@ -70,6 +70,12 @@ impl Inputs {
         Ok(&self.texts[path])
     }
 
+    /// A copy of some of the files.
+    pub fn only(&self, paths: &[PathBuf]) -> Self {
+        let kept = self.texts.iter().filter(|(path, _)| paths.contains(path));
+        Self { texts: kept.map(|(path, text)| (path.clone(), text.clone())).collect() }
+    }
+
     /// Each file with a hash of its text.
     pub fn digests(&self) -> impl Iterator<Item = (&Path, u64)> {
         self.texts.iter().map(|(path, text)| (path.as_path(), xxh3_64(text.as_bytes())))

@@ -18,10 +18,25 @@ impl Marks {
         bytemuck::cast_slice_mut(&mut self.words)
     }
 
+    pub fn any(&self) -> bool {
+        self.words.iter().any(|&word| word != 0)
+    }
+
+    pub fn clear(&mut self) {
+        self.words.fill(0);
+    }
+
     /// Visits the marked rows in order, and clears them.
     #[inline]
-    pub fn drain(&mut self, mut visit: impl FnMut(u32)) {
-        for (first, word) in (0..).step_by(8).zip(&mut self.words).filter(|(_, word)| **word != 0) {
+    pub fn drain(&mut self, visit: impl FnMut(u32)) {
+        self.drain_within(0..8 * self.words.len(), visit);
+    }
+
+    /// The same for some rows. They must begin at a multiple of 8, and end at one or with the table.
+    #[inline]
+    pub fn drain_within(&mut self, rows: std::ops::Range<usize>, mut visit: impl FnMut(u32)) {
+        let words = &mut self.words[rows.start / 8..rows.end.div_ceil(8)];
+        for (first, word) in (rows.start as u32..).step_by(8).zip(words).filter(|(_, word)| **word != 0) {
             let mut flags = u64::from_le(std::mem::take(word));
             while flags != 0 {
                 visit(first + flags.trailing_zeros() / 8);

@@ -3,10 +3,13 @@
 mod adam;
 mod average;
 pub mod deep;
+pub mod dyna;
 pub mod evolution;
 mod marks;
 pub mod net;
 mod noise;
+pub(crate) mod owners;
+pub(crate) mod partition;
 pub mod placement;
 pub mod profit_sharing;
 mod rows;

@@ -18,6 +18,36 @@ pub fn generated(layout: Layout, size: usize, seed: u64) -> Maze {
     Maze::new(grid.with_goal(goal).unwrap()).unwrap()
 }
 
+pub fn random_maze(free: &[bool]) -> Option<Maze> {
+    let rows: Vec<String> =
+        free.chunks(14).map(|row| row.iter().map(|&free| if free { '.' } else { '#' }).collect()).collect();
+    let grid = Grid::parse(&rows.join("\n"), "random".as_ref()).unwrap();
+    Maze::new(grid.clone().with_goal(grid.suggest_goal()?).unwrap()).ok()
+}
+
+/// The mean over all starts of the expected steps to a goal, by plain value iteration in the true model:
+/// under `moves`, or else under the best ones.
+pub fn expected_steps(maze: &Maze, slip: f64, moves: Option<&[u8]>) -> f64 {
+    let (grid, cells) = (maze.grid(), maze.cells());
+    let mut steps = vec![0.0; grid.cell_count()];
+    for _ in 0..100_000 {
+        let mut change: f64 = 0.0;
+        for (state, &cell) in cells.iter().enumerate() {
+            let after = |way: usize| steps[grid.neighbour(cell, way).unwrap_or(cell) as usize];
+            let cost = |way: usize| 1.0 + (1.0 - slip) * after(way) + slip / 2.0 * (after(way ^ 2) + after(way ^ 3));
+            let is_taken = |&way: &usize| {
+                moves.map_or(grid.neighbour(cell, way).is_some(), |moves| usize::from(moves[state]) == way)
+            };
+            let best = (0..4).filter(is_taken).map(cost).fold(f64::INFINITY, f64::min);
+            change = change.max((best - std::mem::replace(&mut steps[cell as usize], best)).abs());
+        }
+        if change < 1e-6 {
+            break;
+        }
+    }
+    steps.iter().sum::<f64>() / cells.len() as f64
+}
+
 /// Runs rounds on one thread, one worker after the other, each with a quota of its own.
 pub struct Bench<L: PeerLearner> {
     crew: LocalCrew<'static, L>,
@@ -50,10 +80,6 @@ impl<L: PeerLearner> Bench<L> {
 
     pub fn worker(&self, index: usize) -> &L::Worker {
         self.crew.worker(index)
-    }
-
-    pub fn shared(&self) -> &L::Shared {
-        self.crew.shared()
     }
 
     pub fn weights(&self) -> Weights {

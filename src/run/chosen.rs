@@ -1,8 +1,9 @@
 //! A policy as users name it: a heuristic, or a run folder.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::folder;
+use super::keys::INIT;
 use super::problem::Policy;
 use super::{Config, Kind};
 use crate::engine::Weights;
@@ -18,9 +19,10 @@ pub(super) fn config_of(run: &Path) -> Result<Config> {
     super::kept_config::read(run)
 }
 
-/// `config` with the policy of `run` to start from, and that run's problem and learner where it names none.
-pub(super) fn starting_from(run: &Path, config: Config) -> Result<Config> {
-    let Chosen::Run(stored, policy) = Chosen::of_run(config.kind(), run)? else { unreachable!("it is a run") };
+/// If `config` names a run to start from: with that run's policy, and its problem and learner where it names none.
+pub(super) fn with_initial_policy(mut config: Config) -> Result<Config> {
+    let Some(run) = config.get::<PathBuf>(&INIT)? else { return Ok(config) };
+    let Chosen::Run(stored, policy) = Chosen::of_run(config.kind(), &run)? else { unreachable!("it is a run") };
     let kind = stored.kind();
     let mut config = config.over(stored.only(|key| key.is_among(kind.problem_keys) || key.name == "algo"));
     config.set_initial_policy(policy);

@@ -368,6 +368,22 @@ impl Config {
         self.resolved.remove(key.name);
     }
 
+    /// Takes over what has been read from `read`, if reading the same from this config would give the same.
+    pub(super) fn skip_reading(&mut self, read: &Self) -> bool {
+        let agrees = |theirs: &Given| {
+            let own = self.given.iter().find(|own| own.key.name == theirs.key.name);
+            own.is_some_and(|own| !theirs.was_read || own.value == theirs.value)
+        };
+        if self.given.len() != read.given.len() || !read.given.iter().all(agrees) {
+            return false;
+        }
+        for own in &mut self.given {
+            own.was_read = read.given.iter().any(|theirs| theirs.was_read && theirs.key.name == own.key.name);
+        }
+        self.resolved = read.resolved.clone();
+        true
+    }
+
     /// Whether a setting that was read names the file `path`.
     pub(super) fn reads(&self, path: &Path) -> bool {
         self.resolved.values().flat_map(items).any(|value| value.as_str() == path.to_str())

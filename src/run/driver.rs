@@ -4,21 +4,20 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 
-use serde::{Deserialize, Serialize};
-
+use super::assignment::{Assignment, Task};
 use super::champion::Champion;
 use super::checkpoint::{self, Header, Reader};
 use super::evaluator::Evaluator;
 use super::folder::{CHECKPOINT, CONFIG, Folder, METRICS, POLICY, REPORT};
 use super::incumbent::Incumbent;
-use super::keys::{EPISODES, INIT, OUT, STEPS, THREADS};
+use super::keys::{EPISODES, INIT, OUT, STEPS};
 use super::plan::Plan;
 use super::problem::Problem;
 use super::train::Training;
 use super::{Config, Metrics, Summary, kept_config, migrate};
+use crate::Result;
 use crate::engine::{Cluster, Totals, Weights};
 use crate::input::Inputs;
-use crate::{Error, Result};
 
 /// What a run has to tell while it goes on.
 pub enum Event<'a> {
@@ -37,25 +36,6 @@ pub enum Event<'a> {
     },
 }
 
-/// What the other ranks are to help with.
-#[derive(Serialize, Deserialize)]
-pub(super) enum Task {
-    Training,
-    /// The evaluator's request follows.
-    Evaluation,
-}
-
-/// What the other ranks need to build the same problem and learner as the master.
-#[derive(Serialize, Deserialize)]
-struct Assignment<I> {
-    task: Task,
-    config: String,
-    threads: Option<usize>,
-    inputs: I,
-    /// The policy to start from, in safetensors form.
-    initial_policy: Option<Vec<u8>>,
-}
-
 /// On every rank but the master: takes part in runs until the master drops its [`Driver`].
 pub fn serve(cluster: &Cluster) -> Result<()> {
     serve_with(cluster, |config, inputs| (config.kind().load)(config, inputs))
@@ -65,45 +45,35 @@ pub(super) fn serve_with<'p>(
     cluster: &Cluster,
     load: impl Fn(&mut Config, &mut Inputs) -> Result<Box<dyn Problem + 'p>>,
 ) -> Result<()> {
-    loop {
-        let mut message = Vec::new();
-        cluster.broadcast(&mut message);
-        if message.is_empty() {
-            return Ok(());
+    while let Some(assignment) = Assignment::receive(cluster)? {
+        let (task, threads) = (assignment.task, assignment.threads);
+        if let Task::Cells(shape) = task {
+            super::experiment::take_part(cluster, shape, serve)?;
+            continue;
         }
-        let Assignment::<Inputs> { task, config, threads, mut inputs, initial_policy } =
-            postcard::from_bytes(&message).map_err(|_| Error::Failed("the ranks run different builds".to_owned()))?;
-        let mut config = Config::from_toml(&config, Path::new(CONFIG))?;
-        if let Some(threads) = threads {
-            config.set(THREADS.name, threads)?;
-        }
-        if let Some(policy) = initial_policy {
-            config.set_initial_policy(Weights::from_safetensors(&policy)?.0);
-        }
+        let (mut config, mut inputs) = assignment.open()?;
         let problem = load(&mut config, &mut inputs)?;
-        drop((message, inputs));
+        drop(inputs);
         let evaluator = Evaluator::new(cluster, &*problem, threads);
-        match task {
-            Task::Training => {
-                let (plan, recipe) = Plan::read(&mut config, &*problem, cluster)?;
-                (recipe.build)(cluster, plan.team)?.serve_with(|request| evaluator.assist(request))?;
-            }
-            Task::Evaluation => {
-                let mut request = Vec::new();
-                cluster.broadcast(&mut request);
-                evaluator.assist(&request)?;
-            }
+        if let Task::Evaluation = task {
+            let mut request = Vec::new();
+            cluster.broadcast(&mut request);
+            evaluator.assist(&request, None)?;
+            continue;
         }
+        let (plan, recipe) = Plan::read(&mut config, &*problem, cluster)?;
+        (recipe.build)(cluster, plan.team)?.serve_with(|request, policy| evaluator.assist(request, policy))?;
     }
+    Ok(())
 }
 
 /// Where a run is kept.
-pub(super) enum Home<'a> {
+pub(super) enum Home {
     /// In the folder that the config names, or in a new one.
     New,
     Resumed(Folder, Box<Header>, Reader),
-    /// Nowhere: it is this run of an experiment, which keeps the summary.
-    Cell(&'a str),
+    /// Nowhere: an experiment announces it, and keeps its summary and policy.
+    Cell,
 }
 
 /// Runs things on rank 0.
@@ -139,14 +109,21 @@ impl<'a> Driver<'a> {
 
     pub(super) fn run(&mut self, mut config: Config, home: Home) -> Result<(Summary, Weights)> {
         // A run that has made a round has its own policy, and the one that it started from may be gone.
-        if let Some(run) = config.get::<PathBuf>(&INIT)?
-            && !matches!(&home, Home::Resumed(_, stored, _) if stored.totals.rounds > 0)
-        {
-            config = super::chosen::starting_from(&run, config)?;
+        if matches!(&home, Home::Resumed(_, stored, _) if stored.totals.rounds > 0) {
+            config.get::<PathBuf>(&INIT)?;
+        } else {
+            config = super::chosen::with_initial_policy(config)?;
         }
         let mut inputs = Inputs::default();
         let problem = (config.kind().load)(&mut config, &mut inputs)?;
         self.run_loaded(config, inputs, &*problem, home)
+    }
+
+    /// Runs a cell of an experiment, which touches no file.
+    pub(super) fn run_cell(&mut self, assignment: Assignment<Inputs>) -> Result<(Summary, Weights)> {
+        let (mut config, mut inputs) = assignment.open()?;
+        let problem = (config.kind().load)(&mut config, &mut inputs)?;
+        self.run_loaded(config, inputs, &*problem, Home::Cell)
     }
 
     pub(super) fn run_loaded(
@@ -169,10 +146,10 @@ impl<'a> Driver<'a> {
 
         let digests = inputs.digests().map(|(_, digest)| digest).collect();
         let mut header = Header { config: config.resolved(), inputs: digests, ..Header::default() };
-        let cell = if let Home::Cell(place) = home { format!(" (run {place})") } else { String::new() };
+        let is_cell = matches!(home, Home::Cell);
         let is_unsaved = matches!(&home, Home::Resumed(_, stored, _) if stored.config != header.config);
         let (folder, reader) = match home {
-            Home::Cell(_) => (None, None),
+            Home::Cell => (None, None),
             Home::New => {
                 let folder = match out {
                     Some(out) => Folder::claim_unused(
@@ -193,16 +170,22 @@ impl<'a> Driver<'a> {
         };
 
         let threads = self.cluster.threads(plan.team.threads).into_iter().max().unwrap_or(1);
-        let layout = [(self.cluster.ranks(), "rank"), (threads, "thread"), (recipe.workers, "worker")]
-            .map(|(count, noun)| format!("{count} {noun}{}", if count == 1 { "" } else { "s" }));
-        let opening =
-            format!("{} × {}, {}: {} on {}{cell}", layout[0], layout[1], layout[2], recipe.algo, problem.describe());
-        (self.observe)(Event::Began(&opening));
-        for note in config.take_notes().into_iter().filter(|note| self.notes_given.insert(note.clone())) {
-            (self.observe)(Event::Note(&note));
+        let layout = layout(self.cluster.ranks(), threads, recipe.workers);
+        let opening = format!("{layout}: {} on {}", recipe.algo, problem.describe());
+        if !is_cell {
+            (self.observe)(Event::Began(&opening));
+            config.take_notes().iter().for_each(|note| self.note_once(note));
         }
 
-        self.assign(Task::Training, &header.config, plan.team.threads, &inputs, initial_policy);
+        let assignment = Assignment {
+            task: Task::Training,
+            config: header.config.clone(),
+            threads: plan.team.threads,
+            time_limit: None,
+            inputs: &inputs,
+            initial_policy,
+        };
+        assignment.broadcast(self.cluster);
         drop(inputs);
         let mut engine = match (recipe.build)(self.cluster, plan.team) {
             // The other ranks now wait for an engine's orders.
@@ -242,24 +225,22 @@ impl<'a> Driver<'a> {
             folder,
             is_unsaved,
             latest: None,
+            held_by_all: None,
         };
         training.run(self, recipe.algo, threads)
     }
 
-    /// Has the other ranks load the problem of a resolved `config`.
-    pub(super) fn assign(
-        &self,
-        task: Task,
-        config: &str,
-        threads: Option<usize>,
-        inputs: &Inputs,
-        initial_policy: Option<Vec<u8>>,
-    ) {
-        if self.cluster.ranks() > 1 {
-            let assignment = Assignment { task, config: config.to_owned(), threads, inputs, initial_policy };
-            self.cluster.broadcast(&mut postcard::to_stdvec(&assignment).expect("paths come from UTF-8 text"));
+    pub(super) fn note_once(&mut self, note: &str) {
+        if self.notes_given.insert(note.to_owned()) {
+            (self.observe)(Event::Note(note));
         }
     }
+}
+
+/// Such as `2 ranks × 4 threads, 8 workers`.
+pub(super) fn layout(ranks: usize, threads: usize, workers: usize) -> String {
+    let counted = |count: usize, noun: &str| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
+    format!("{} × {}, {}", counted(ranks, "rank"), counted(threads, "thread"), counted(workers, "worker"))
 }
 
 fn check_continues(stored: &Header, inputs: &Inputs, plan: &Plan, config: &mut Config) -> Result<()> {

@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use super::assignment::{Assignment, Task};
 use super::checkpoint::Reader;
 use super::chosen::{Chosen, config_of};
 use super::diagnostics::Diagnostics;
-use super::driver::Task;
 use super::episodes::Outcomes;
-use super::evaluator::{Ending, Evaluator, Patience};
+use super::evaluator::{Ending, Evaluator, Patience, Subject};
 use super::folder::{self, Folder, REPORT};
 use super::keys::{self, OUT};
 use super::problem::{Decider, Policy, Problem, Sample};
@@ -22,7 +22,7 @@ use crate::input::Inputs;
 use crate::report::{Chart, Page, Picture, Series, Table};
 use crate::{Error, Result};
 
-fn without_training(config: Config) -> Config {
+pub(super) fn without_training(config: Config) -> Config {
     let kind = config.kind();
     config.only(|key| {
         [kind.problem_keys, keys::EVALUATION, keys::SPEED, keys::OUTPUT].iter().any(|keys| key.is_among(keys))
@@ -255,12 +255,14 @@ impl Driver<'_> {
     ) -> Result<(Vec<Metrics>, Outcomes)> {
         let Loaded { problem, sample, config, inputs, threads } = loaded;
         let send = |request: &mut Vec<u8>| {
-            self.assign(Task::Evaluation, config, *threads, inputs, None);
+            let (config, threads) = (config.clone(), *threads);
+            Assignment { task: Task::Evaluation, config, threads, time_limit: None, inputs, initial_policy: None }
+                .broadcast(self.cluster);
             self.cluster.broadcast(request);
         };
         let evaluator = Evaluator::new(self.cluster, &**problem, *threads);
         let patience = Patience { grace: Duration::ZERO, ..Patience::FINAL };
-        match evaluator.evaluate(policies, *sample, patience, 1, self.interrupt, send)?.ending {
+        match evaluator.evaluate(Subject::Sent(policies), *sample, patience, 1, self.interrupt, send)?.ending {
             Ending::Done(metrics, outcomes) => Ok((metrics, outcomes)),
             _ => Err(Error::Failed("the evaluation was interrupted".to_owned())),
         }

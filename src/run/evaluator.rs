@@ -29,6 +29,7 @@ enum SentPolicy {
 
 #[derive(Serialize, Deserialize)]
 struct Request {
+    /// None for the policy that the rank holds.
     policies: Vec<SentPolicy>,
     sample: Sample,
     steps_per_part: u64,
@@ -39,6 +40,14 @@ struct Timed {
     number: u64,
     part: Part<Vec<u8>>,
     own_core_seconds: f64,
+}
+
+/// The policies to evaluate.
+#[derive(Clone, Copy)]
+pub(super) enum Subject<'a> {
+    Sent(&'a [Policy<'a>]),
+    /// The one policy that every rank has just collected from the engine.
+    Held(&'a [Policy<'a>]),
 }
 
 /// When an evaluation gives up.
@@ -86,7 +95,7 @@ impl<'a> Evaluator<'a> {
     /// is counted for a cluster of `workers`.
     pub fn evaluate(
         &self,
-        policies: &[Policy],
+        subject: Subject,
         sample: Sample,
         patience: Patience,
         workers: usize,
@@ -94,6 +103,10 @@ impl<'a> Evaluator<'a> {
         send: impl FnOnce(&mut Vec<u8>),
     ) -> Result<Evaluated> {
         let (began, stopwatch) = (Instant::now(), Stopwatch::start());
+        let (policies, sent) = match subject {
+            Subject::Sent(policies) => (policies, policies),
+            Subject::Held(policies) => (policies, &[][..]),
+        };
         let episodes = self.problem.episodes(policies, sample)?;
         let preparing_seconds = stopwatch.own_core_seconds();
         let steps_per_part =
@@ -102,7 +115,7 @@ impl<'a> Evaluator<'a> {
         let limit = Limit { steps: steps_per_part, is_interrupted: &is_interrupted };
 
         let mut played = if self.cluster.ranks() > 1 && episodes.parts > 1 {
-            let policies = policies.iter().map(SentPolicy::of).collect();
+            let policies = sent.iter().map(SentPolicy::of).collect();
             send(&mut postcard::to_stdvec(&Request { policies, sample, steps_per_part }).expect("it goes to memory"));
             self.play_on_all_ranks(&episodes, &limit)?
         } else {
@@ -113,7 +126,7 @@ impl<'a> Evaluator<'a> {
         let span_steps = episodes.serial_steps + busiest(&played, workers, |timed| timed.part.steps as f64) as u64;
         let mut cost = EvaluationCost {
             own_core_seconds: preparing_seconds + busiest(&played, workers, |timed| timed.own_core_seconds),
-            ..messages(policies, &played, workers)
+            ..messages(sent, &played, workers)
         };
         let ending = match played.into_iter().map(|timed| timed.part.outcome).collect::<Option<_>>().map(Outcomes) {
             Some(outcomes) => Ending::Done((episodes.summarise)(&outcomes), outcomes),
@@ -142,18 +155,20 @@ impl<'a> Evaluator<'a> {
         played
     }
 
-    /// On every other rank: plays its share of what the master has sent.
-    pub fn assist(&self, request: &[u8]) -> Result<()> {
+    /// On every other rank: plays its share of what the master has sent, or of the policy that it `holds`.
+    pub fn assist(&self, request: &[u8], holds: Option<&Weights>) -> Result<()> {
         let Request { policies, sample, steps_per_part } = postcard::from_bytes(request).map_err(Error::input)?;
         let read = |policy: &SentPolicy| match policy {
             SentPolicy::Heuristic(_) => Ok(Weights::default()),
             SentPolicy::Learned(bytes) => Weights::from_safetensors(bytes).map(|(weights, _)| weights),
         };
         let weights = policies.iter().map(read).collect::<Result<Vec<_>>>()?;
-        let policies = Vec::from_iter(policies.iter().zip(&weights).map(|(policy, weights)| match policy {
+        let held = holds.filter(|_| policies.is_empty()).map(|policy| self.problem.for_evaluation(policy.clone()));
+        let mut policies = Vec::from_iter(policies.iter().zip(&weights).map(|(policy, weights)| match policy {
             SentPolicy::Heuristic(name) => Policy::Heuristic(name),
             SentPolicy::Learned(_) => Policy::Learned(weights),
         }));
+        policies.extend(held.iter().map(Policy::Learned));
 
         let is_over = AtomicBool::new(false);
         let limit = Limit { steps: steps_per_part, is_interrupted: &|| is_over.load(Ordering::Relaxed) };

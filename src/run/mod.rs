@@ -2,6 +2,7 @@
 //!
 //! Rank 0 calls the functions of a [`Driver`], and every other rank calls [`serve`].
 
+mod assignment;
 mod champion;
 mod checkpoint;
 mod chosen;

@@ -76,6 +76,11 @@ pub(super) trait Problem: Sync {
     /// Reads the learner's settings. `workers` is the number to use if the config gives none.
     fn recipe(&self, config: &mut Config, workers: usize) -> Result<Recipe<'_>>;
 
+    /// Changes with anything that defines the problem beyond its settings and input files, such as its code.
+    fn fingerprint(&self) -> Result<String> {
+        Ok(String::new())
+    }
+
     /// The default for `--eval-episodes`.
     fn evaluation_episodes(&self) -> u64;
 

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::champion::Champion;
 use super::checkpoint::{self, Header};
 use super::curve::Purpose;
-use super::evaluator::{Ending, Evaluated, Evaluator, Patience};
+use super::evaluator::{Ending, Evaluated, Evaluator, Patience, Subject};
 use super::folder::{CHECKPOINT, Folder, METRICS, REPORT};
 use super::incumbent::{Incumbent, best_known};
 use super::plan::{Plan, has_few_bits};
@@ -38,6 +38,8 @@ pub(super) struct Training<'a> {
     pub is_unsaved: bool,
     /// The last evaluation of the curve's sample in this sitting, whether or not it is on the curve.
     pub latest: Option<CurvePoint>,
+    /// The policy that was last collected, if every rank got it, so that it need not be sent again.
+    pub held_by_all: Option<Weights>,
 }
 
 /// What the evaluations after the last round found.
@@ -355,13 +357,17 @@ impl Training<'_> {
 
     /// The last round's policy, to be evaluated.
     fn policy(&mut self) -> Result<Weights> {
-        Ok(self.problem.for_evaluation(self.engine.policy()?))
+        let policy = self.problem.for_evaluation(self.engine.policy()?);
+        self.held_by_all = self.engine.shares_policy().then(|| policy.clone());
+        Ok(policy)
     }
 
     fn evaluate(&mut self, policy: &Weights, sample: Sample, patience: Patience) -> Result<Evaluated> {
         let (policies, workers) = ([Policy::Learned(policy)], self.plan.team.workers);
+        let subject =
+            if self.held_by_all.as_ref() == Some(policy) { Subject::Held(&policies) } else { Subject::Sent(&policies) };
         let send = |request: &mut Vec<u8>| self.engine.request(request);
-        let evaluated = self.evaluator.evaluate(&policies, sample, patience, workers, self.interrupt, send)?;
+        let evaluated = self.evaluator.evaluate(subject, sample, patience, workers, self.interrupt, send)?;
         self.engine.count_evaluation(evaluated.cost);
         Ok(evaluated)
     }

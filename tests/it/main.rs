@@ -4,6 +4,7 @@ mod bad_input;
 mod decide;
 mod dispatch;
 mod docs;
+mod evaluation;
 mod examples;
 mod experiments;
 mod folders;

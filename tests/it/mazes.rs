@@ -70,7 +70,7 @@ fn best_needs_under_a_tenth_of_the_steps_of_ps() {
 #[test]
 fn budgets_are_met_exactly() {
     let sandbox = Sandbox::new();
-    for algo in ["ps-v1", "ps-v4", "ps-v5", "ps-best", "sarsa", "q-learning"] {
+    for algo in ["ps-v1", "ps-v4", "ps-v5", "ps-best", "dyna", "sarsa", "q-learning"] {
         let train = |budget: &str| sandbox.json(&format!("train maze --size 15 --workers 7 --algo {algo} {budget}"));
         assert_eq!(train("--steps 100003 --interval 9")["steps"], 100_003, "{algo}");
         assert_eq!(train("--episodes 1003 --interval-steps 333")["episodes"], 1003, "{algo}");
@@ -82,7 +82,8 @@ fn budgets_are_met_exactly() {
 fn slip_takes_another_default_and_eval_takes_another_start() {
     let sandbox = Sandbox::new();
     let slippery = sandbox.json("train maze --layout open --size 9 --slip 0.2");
-    assert_eq!((&slippery["algo"], metric(&slippery, "success_rate")), (&"q-learning".into(), 1.0));
+    assert_eq!((&slippery["algo"], metric(&slippery, "success_rate")), (&"dyna".into(), 1.0));
+    assert_eq!(sandbox.json("train maze --layout open --size 9 --slip 0.2 --from 0,0")["algo"], "q-learning");
     sandbox.json("train maze --layout open --size 9 --goal 2,7 --out run");
     assert_eq!(metric(&sandbox.json("eval run --from 8,0"), "path_length"), 13.0);
     assert_eq!(metric(&sandbox.json("eval run --from 2,7"), "path_length"), 0.0);

@@ -49,7 +49,9 @@ fn every_learner_gives_one_model_on_threads_and_on_any_ranks() {
         for (ranks, threads) in [(2, 2), (3, 1), (most_ranks, 1)] {
             let on_ranks = json_of(&mut mpirun(&sandbox, ranks, &format!("{train} --threads {threads} --json")));
             assert_eq!((&on_ranks["ranks"], &on_ranks["threads"]), (&ranks.into(), &threads.into()));
-            for key in ["model_digest", "steps", "bytes_up", "bytes_down"] {
+            for key in
+                ["model_digest", "metrics", "steps", "span_steps", "exchanges", "link_bytes", "bytes_up", "bytes_down"]
+            {
                 assert_eq!(on_ranks[key], on_threads[key], "{key} of {learner} on {ranks} ranks");
             }
         }
@@ -98,6 +100,67 @@ fn an_experiment_runs_inside_one_launch() {
     sandbox.json("experiment e.toml --out threads");
     let digests = |out: &str| crate::experiments::column(&sandbox, &format!("{out}/runs.csv"), "model_digest");
     assert_eq!(digests("ranks"), digests("threads"));
+}
+
+#[test]
+fn cells_run_side_by_side_on_single_ranks_and_on_groups_of_them() {
+    for (workers, ranks_in_a_group) in [(1, "1"), (2, "2")] {
+        let sandbox = Sandbox::new();
+        sandbox.write("e.toml", crate::experiments::SWEEP.replace("workers = 1", &format!("workers = {workers}")));
+        // In groups of two, one rank is left over.
+        json_of(&mut mpirun(&sandbox, 5, "experiment e.toml --threads 1 --out ranks --json"));
+        sandbox.json("experiment e.toml --threads 1 --out turn");
+        let of = |out: &str, name| crate::experiments::column(&sandbox, &format!("{out}/runs.csv"), name);
+        assert_eq!(of("ranks", "ranks"), [ranks_in_a_group; 6]);
+        assert_eq!(
+            [of("ranks", "model_digest"), of("ranks", "success_rate")],
+            [of("turn", "model_digest"), of("turn", "success_rate")]
+        );
+        sandbox.write("e.toml", sandbox.text("e.toml").replace("0.5]", "1e9]"));
+        assert_fails(&mut mpirun(&sandbox, 5, "experiment e.toml --threads 1"), 1, "diverged");
+    }
+}
+
+#[test]
+fn a_signal_to_the_master_ends_cells_and_evaluations_on_all_ranks() {
+    let sandbox = Sandbox::new();
+    let endless = crate::experiments::SWEEP.replace("20000", "1e15");
+    sandbox.write("one.toml", &endless);
+    sandbox.write("two.toml", endless.replace("workers = 1", "workers = 2"));
+    let evaluation = "train jobs --rounds 1 --eval-episodes 1000000 --out run";
+    for (arguments, sign, status) in [
+        ("experiment one.toml --out one", "one/cells", 1),
+        ("experiment two.toml --out two", "two/cells", 1),
+        (evaluation, "run/policy.safetensors", 0),
+    ] {
+        let launch = mpirun(&sandbox, 4, &format!("{arguments} --threads 1")).spawn().unwrap();
+        wait_for(sign, || sandbox.path(sign).exists());
+        signal("TERM", process_of_rank(launch.id(), 0).unwrap());
+        let output = launch.wait_with_output().unwrap();
+        assert!(
+            output.status.code() == Some(status) && String::from_utf8_lossy(&output.stderr).contains("interrupted"),
+            "{output:?}"
+        );
+    }
+}
+
+#[test]
+fn every_rank_plays_its_share_of_an_evaluation_and_the_figures_are_those_of_one() {
+    let Some(sandbox) = crate::evaluation::with_treadmill() else { return };
+    std::fs::create_dir(sandbox.path("steps")).unwrap();
+    sandbox.json("train gym --id counted_envs:Treadmill-v0 --steps 300 --eval-episodes 6 --out run");
+    let on_ranks = json_of(&mut mpirun(&sandbox, 3, "eval run --threads 1 --env-args {\"mark\":\"steps\"} --json"));
+    assert_eq!(on_ranks, sandbox.json("eval run"));
+    assert_eq!(crate::evaluation::steps_by_process(&sandbox, "steps"), [600; 3]);
+    for compare in
+        ["jobs --policies llf,random", "vms --policies first-fit,best-fit", "market --policies heft,contract-net"]
+    {
+        let compare = format!("compare {compare} --eval-episodes 4");
+        assert_eq!(
+            json_of(&mut mpirun(&sandbox, 3, &format!("{compare} --json")))["policies"],
+            sandbox.json(&compare)["policies"]
+        );
+    }
 }
 
 #[test]

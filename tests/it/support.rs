@@ -7,13 +7,14 @@ use serde_json::Value;
 pub const BINARY: &str = env!("CARGO_BIN_EXE_dividend");
 
 /// One small run of every learner, long enough for several rounds.
-pub const LEARNERS: [&str; 16] = [
+pub const LEARNERS: [&str; 17] = [
     "maze --size 41 --algo ps-v1 --interval 20 --episodes 6000",
     "maze --size 41 --algo ps-v2 --interval 20 --episodes 6000",
     "maze --size 41 --algo ps-v3 --interval-steps 9999 --steps 3000000",
     "maze --size 41 --algo ps-v4 --interval-steps 20001 --steps 3000000",
     "maze --size 41 --algo ps-v5 --interval 20 --episodes 3000",
     "maze --size 41 --algo ps-best",
+    "maze --size 41 --layout open --slip 0.2 --interval-steps 5000",
     "maze --size 21 --algo q-learning --slip 0.2 --interval-steps 999 --steps 300000",
     "maze --size 21 --algo sarsa --slip 0.2 --interval-steps 999 --steps 300000",
     "jobs --algo sarsa --interval-steps 5000 --steps 900000 --uptime 2h --eval-episodes 1",

@@ -17,7 +17,7 @@ from typing import Any
 HEADER = struct.Struct("=II")
 REQUEST = struct.Struct("=HBB4xIIQ")
 ORDER = struct.Struct("=I4xq")
-STEP, TRIAL, DRAWS = 0, 1, 2
+STEP, TRIAL, DRAWS, CODE = range(4)
 ANSWER, ERROR, SIGN_OF_LIFE = 0, 1, 2
 SECONDS_BETWEEN_SIGNS_OF_LIFE = 0.1
 
@@ -45,6 +45,7 @@ class Parent:
 
 PARENT = Parent()
 try:
+    from dividend_code import fingerprint
     from dividend_lane import GOES_ON, OUTCOME, GlobalGenerators, Lane, raised
     from dividend_maker import Maker
     from dividend_spaces import Fault, Observations
@@ -135,6 +136,8 @@ class Lanes:
                 PARENT.send(ANSWER, self.trial(step_cap))
             elif kind == DRAWS:
                 PARENT.send(ANSWER, json.dumps(self.generators.check()).encode())
+            elif kind == CODE:
+                PARENT.send(ANSWER, json.dumps(fingerprint()).encode())
 
     def close(self) -> None:
         for env in [lane.env for lane in self.lanes] + ([self.vector.env] if self.vector else []):

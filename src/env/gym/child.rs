@@ -26,6 +26,7 @@ const PATIENCE: Duration = Duration::from_millis(500);
 const STEP: u16 = 0;
 const TRIAL: u16 = 1;
 const DRAWS: u16 = 2;
+const CODE: u16 = 3;
 
 /// Kinds of message from the child.
 const ANSWER: u32 = 0;
@@ -125,6 +126,12 @@ impl Child {
 
     pub fn hold_trial(&mut self, step_cap: u64) -> Outcome<Trial> {
         self.send(Request { kind: TRIAL, step_cap, ..Request::default() }, &[], &[])?;
+        self.receive_json()
+    }
+
+    /// A hash of the modules that it has imported.
+    pub fn fingerprint(&mut self) -> Outcome<String> {
+        self.send(Request { kind: CODE, ..Request::default() }, &[], &[])?;
         self.receive_json()
     }
 

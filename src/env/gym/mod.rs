@@ -106,13 +106,22 @@ impl Gym {
 
     /// Plays a few episodes at random, the same ones every time.
     pub fn hold_trial(&self) -> Result<Trial> {
-        let hold = || {
+        self.ask(|child| child.hold_trial(self.setup.step_cap))
+    }
+
+    /// A hash of the environment's code, and of all that it has imported so far.
+    pub fn fingerprint(&self) -> Result<String> {
+        self.ask(Child::fingerprint)
+    }
+
+    fn ask<T>(&self, question: impl FnOnce(&mut Child) -> std::result::Result<T, String>) -> Result<T> {
+        let ask = || {
             let mut child = self.evaluating_child()?;
-            let trial = child.hold_trial(self.setup.step_cap)?;
+            let answer = question(&mut child)?;
             self.idle().push(child);
-            Ok(trial)
+            Ok(answer)
         };
-        hold().map_err(|cause| self.failure(cause))
+        ask().map_err(|cause| self.failure(cause))
     }
 
     /// Leaves it to the environment to end its episodes.

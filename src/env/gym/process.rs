@@ -14,7 +14,8 @@ use super::Setup;
 use crate::engine::leave_launcher;
 
 /// The Python program.
-const MODULES: [(&str, &str); 7] = [
+const MODULES: [(&str, &str); 8] = [
+    ("dividend_code", include_str!("dividend_code.py")),
     ("dividend_spaces", include_str!("dividend_spaces.py")),
     ("dividend_actions", include_str!("dividend_actions.py")),
     ("dividend_maker", include_str!("dividend_maker.py")),

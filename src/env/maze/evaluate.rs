@@ -194,25 +194,72 @@ impl Maze {
 
     /// Each state's distance from the nearest goal, goals included.
     fn shortest_lengths(&self) -> &[u32] {
-        self.shortest.get_or_init(|| {
-            let successors = self.moves().table();
-            let mut lengths = vec![FAILS; successors.len()];
-            lengths.resize(self.cells.len(), 0);
-            let beside_goal =
-                |&state: &u32| successors[state as usize].iter().any(|&to| to as usize >= successors.len());
-            let mut queue: Vec<u32> = (0..successors.len() as u32).filter(beside_goal).collect();
-            queue.iter().for_each(|&state| lengths[state as usize] = 1);
-            let mut done = 0;
-            while let Some(&state) = queue.get(done) {
-                done += 1;
-                for to in successors[state as usize] {
-                    if lengths[to as usize] == FAILS {
-                        lengths[to as usize] = lengths[state as usize] + 1;
-                        queue.push(to);
-                    }
-                }
+        self.shortest.get_or_init(|| self.lengths_in_state_order().unwrap_or_else(|| self.lengths_breadth_first()))
+    }
+
+    /// States are numbered outwards from the goals, so in many mazes, and in all without loops, each is one move
+    /// further than an earlier neighbour. That is several times as fast as a search. It gives up at the first state
+    /// that shows a shorter way for an earlier one.
+    fn lengths_in_state_order(&self) -> Option<Vec<u32>> {
+        let successors = self.moves().table();
+        let mut lengths = vec![FAILS; successors.len()];
+        lengths.resize(self.cells.len(), 0);
+        for (state, neighbours) in successors.iter().enumerate() {
+            let around = neighbours.map(|to| lengths[to as usize]);
+            let nearest = around.into_iter().fold(FAILS, u32::min);
+            // Adding one turns the states that are still to come into 0.
+            let past_furthest = around.into_iter().fold(0, |most, length| length.wrapping_add(1).max(most));
+            if nearest == FAILS || past_furthest > nearest + 3 {
+                return None;
             }
-            lengths
-        })
+            lengths[state] = nearest + 1;
+        }
+        Some(lengths)
+    }
+
+    fn lengths_breadth_first(&self) -> Vec<u32> {
+        let successors = self.moves().table();
+        let mut lengths = vec![FAILS; successors.len()];
+        lengths.resize(self.cells.len(), 0);
+        let beside_goal = |&state: &u32| successors[state as usize].iter().any(|&to| to as usize >= successors.len());
+        let mut queue: Vec<u32> = (0..successors.len() as u32).filter(beside_goal).collect();
+        queue.iter().for_each(|&state| lengths[state as usize] = 1);
+        // Whether a neighbour is new cannot be predicted. So each is written to the queue, and counts only if it is.
+        let (mut head, mut tail) = (0, queue.len());
+        queue.resize(successors.len() + 1, 0);
+        while head < tail {
+            let state = queue[head] as usize;
+            let onwards = lengths[state] + 1;
+            head += 1;
+            for to in successors[state] {
+                let length = &mut lengths[to as usize];
+                queue[tail] = to;
+                tail += usize::from(*length == FAILS);
+                *length = onwards.min(*length);
+            }
+        }
+        lengths
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use crate::env::maze::Layout;
+    use crate::learn::testing::{generated, random_maze, seeded};
+
+    proptest! {
+        #![proptest_config(seeded(200))]
+
+        #[test]
+        fn the_quick_way_to_shortest_lengths_is_right_or_gives_up(
+            free in prop::collection::vec(prop::bool::weighted(0.6), 14 * 14), seed: u64,
+        ) {
+            let tree = generated(Layout::Backtracker, 15, seed);
+            prop_assert_eq!(tree.lengths_in_state_order(), Some(tree.lengths_breadth_first()));
+            let Some(maze) = random_maze(&free) else { return Ok(()) };
+            prop_assert!(maze.lengths_in_state_order().is_none_or(|lengths| lengths == maze.lengths_breadth_first()));
+        }
     }
 }

@@ -66,6 +66,11 @@ impl Maze {
         Ok(self)
     }
 
+    /// The chance that a move goes sideways.
+    pub fn slip(&self) -> f64 {
+        self.moves.slip()
+    }
+
     /// The walls and goals.
     pub fn grid(&self) -> &Grid {
         &self.grid

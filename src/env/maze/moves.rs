@@ -1,7 +1,5 @@
 //! A maze as learners see it: a table of successors.
 
-use std::collections::HashMap;
-
 use crate::env::{MoveWorld, prefetch};
 
 /// Where each move leads. A move into a wall is illegal, and a slip into one stays in place.
@@ -20,6 +18,10 @@ impl Moves {
 
     pub(super) fn set_slip(&mut self, probability: f64) {
         self.slip_below = (probability * 2f64.powi(32)) as u32;
+    }
+
+    pub(super) fn slip(&self) -> f64 {
+        f64::from(self.slip_below) / 2f64.powi(32)
     }
 
     pub(super) fn set_start(&mut self, state: u32) {
@@ -70,13 +72,18 @@ impl MoveWorld for Moves {
     }
 
     fn restricted_to(&self, members: &[u32]) -> (Self, Vec<u32>) {
-        let mut numbers: HashMap<u32, u32> = members.iter().copied().zip(0..).collect();
+        // One more than each state's new number, so that the pages that no member is on are never touched.
+        let last =
+            members.iter().flat_map(|&state| self.successors[state as usize]).chain(members.iter().copied()).max();
+        let mut numbers = vec![0u32; last.map_or(0, |last| last as usize + 1)];
+        (1..).zip(members).for_each(|(number, &state)| numbers[state as usize] = number);
         let mut exits = Vec::new();
         let mut renumber = |state: u32| {
-            *numbers.entry(state).or_insert_with(|| {
+            if numbers[state as usize] == 0 {
                 exits.push(state);
-                (members.len() + exits.len() - 1) as u32
-            })
+                numbers[state as usize] = (members.len() + exits.len()) as u32;
+            }
+            numbers[state as usize] - 1
         };
         let successors = members.iter().map(|&state| self.successors[state as usize].map(&mut renumber)).collect();
         let start = self.start.and_then(|start| members.iter().position(|&state| state == start));

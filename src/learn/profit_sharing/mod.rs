@@ -10,8 +10,10 @@
 
 mod best;
 mod credit;
+mod explorer;
 mod history;
 mod lanes;
+mod news;
 mod partitioned;
 mod recency;
 mod shared;

@@ -1,6 +1,5 @@
 //! `ps-v1` to `ps-v3`: each worker learns its own region, and only border values are exchanged.
 
-use bytemuck::{Pod, Zeroable};
 use serde::{Deserialize, Serialize};
 
 use super::Settings;
@@ -9,8 +8,10 @@ use super::lanes::{Lanes, Rewards};
 use super::table::{Row, Table, export};
 use crate::Result;
 use crate::engine::wire::{self, packed};
-use crate::engine::{Learner, Rng, Verdict, Weights, Work};
+use crate::engine::{PeerLearner, Rng, Round, Verdict, Weights};
 use crate::env::MoveWorld;
+use crate::learn::COVERAGE;
+use crate::learn::partition::{Border, Partition};
 
 /// Which of a border state's reinforcements stands in for the reward of those who enter it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -23,26 +24,9 @@ pub enum BorderValue {
     LargestEver,
 }
 
-/// A border state's new value. Border states are numbered region by region.
-#[derive(Debug, Clone, Copy, PartialEq, Pod, Zeroable)]
-#[repr(C)]
-pub(super) struct BorderChange {
-    pub border: u32,
-    pub value: Credit,
-}
-
-struct Region<W> {
-    world: W,
-    /// The whole world's number of each of its states, border states first.
-    members: Vec<u32>,
-    borders: std::ops::Range<usize>,
-    /// For each terminal state: the border state that it is, or `None` for a goal.
-    exits: Vec<Option<u32>>,
-}
-
 /// Profit Sharing with the states partitioned among the workers.
 pub struct Partitioned<W> {
-    regions: Vec<Region<W>>,
+    partition: Partition<W>,
     border_value: BorderValue,
     settings: Settings,
 }
@@ -50,48 +34,25 @@ pub struct Partitioned<W> {
 impl<W: MoveWorld> Partitioned<W> {
     /// `regions` gives each state's worker. Every worker must have a state.
     pub fn new(world: &W, regions: &[u32], border_value: BorderValue, settings: Settings) -> Self {
-        let mut members = vec![Vec::new(); regions.iter().max().map_or(0, |&last| last as usize + 1)];
-        (0..).zip(regions).for_each(|(state, &region)| members[region as usize].push(state));
-        let mut is_border = vec![false; regions.len()];
-        for exit in members.iter().flat_map(|members| world.restricted_to(members).1) {
-            if let Some(is_border) = is_border.get_mut(exit as usize) {
-                *is_border = true;
-            }
-        }
-        members.iter_mut().for_each(|members| members.sort_by_key(|&state| !is_border[state as usize]));
-
-        let mut border_of = vec![None; regions.len()];
-        let borders = members.iter().flatten().filter(|&&state| is_border[state as usize]);
-        (0..).zip(borders).for_each(|(border, &state)| border_of[state as usize] = Some(border));
-        let mut next_border = 0;
-        let region = |members: Vec<u32>| {
-            let (world, exits) = world.restricted_to(&members);
-            let first_border = next_border;
-            next_border += members.partition_point(|&state| is_border[state as usize]);
-            let exits = exits.iter().map(|&state| border_of.get(state as usize).copied().flatten()).collect();
-            Region { world, members, borders: first_border..next_border, exits }
-        };
-        Self { regions: members.into_iter().map(region).collect(), border_value, settings }
+        Self { partition: Partition::with_borders_first(world, regions), border_value, settings }
     }
 }
 
-#[doc(hidden)]
+/// A region's weights, episodes and border.
 #[derive(Serialize, Deserialize)]
 pub struct Worker {
     index: usize,
     lanes: Lanes,
     table: Table,
-    /// Every border state's value as of the last exchange.
-    #[serde(with = "packed")]
-    exchanged: Vec<Credit>,
+    border: Border<Credit>,
     /// The values of the region's own border states.
     #[serde(with = "packed")]
     own: Vec<Credit>,
 }
 
 struct Borders<'a> {
-    exits: &'a [Option<u32>],
-    exchanged: &'a [Credit],
+    is_goal: &'a [bool],
+    exits: &'a [Credit],
     own: &'a mut [Credit],
     keep_latest: bool,
     decay: f32,
@@ -101,7 +62,7 @@ impl Rewards for Borders<'_> {
     #[inline(always)]
     fn on_entering(&self, exit: usize) -> Credit {
         // One step earlier than the border state's own rule, as it would be without the border.
-        self.exits[exit].map_or(Credit::REWARD, |border| self.exchanged[border as usize].decayed(self.decay))
+        if self.is_goal[exit] { Credit::REWARD } else { self.exits[exit].decayed(self.decay) }
     }
 
     #[inline(always)]
@@ -112,66 +73,70 @@ impl Rewards for Borders<'_> {
     }
 }
 
-impl<W: MoveWorld> Learner for Partitioned<W> {
-    /// The master only passes values on. The weights stay with the workers.
-    type Master = ();
+impl<W: MoveWorld> PeerLearner for Partitioned<W> {
+    /// How many states have been reinforced. The weights stay with the workers.
+    type Shared = u64;
     type Worker = Worker;
 
-    fn master(&self) {}
+    fn shared(&self) -> u64 {
+        0
+    }
 
     fn worker(&self, index: usize, rng: Rng) -> Worker {
-        let region = &self.regions[index];
+        let region = &self.partition.regions[index];
         Worker {
             index,
             lanes: Lanes::new(&region.world, self.settings.lanes, u64::MAX, rng),
             table: Table::new(&region.world),
-            exchanged: vec![Credit::ZERO; self.regions.last().map_or(0, |last| last.borders.end)],
-            own: vec![Credit::ZERO; region.borders.len()],
+            border: Border::new(region, Credit::ZERO, Credit::ZERO),
+            own: vec![Credit::ZERO; region.border().len()],
         }
     }
 
-    fn learn(&self, worker: &mut Worker, quota: Work) -> Result<Work> {
-        let region = &self.regions[worker.index];
-        let borders = Borders {
-            exits: &region.exits,
-            exchanged: &worker.exchanged,
-            own: &mut worker.own,
-            keep_latest: self.border_value == BorderValue::Latest,
-            decay: self.settings.decay,
-        };
-        Ok(worker.lanes.learn(&region.world, &mut worker.table, borders, &self.settings, quota))
-    }
-
-    fn delta(&self, worker: &mut Worker, delta: &mut Vec<u8>) {
-        for (border, &value) in self.regions[worker.index].borders.clone().zip(&worker.own) {
-            if value != worker.exchanged[border] {
-                wire::put(delta, BorderChange { border: border as u32, value });
-            }
-        }
-        if self.border_value == BorderValue::LargestInInterval {
-            worker.own.fill(Credit::ZERO);
-        }
-    }
-
-    fn merge(&self, _master: &mut (), deltas: &[&[u8]], update: &mut Vec<u8>) -> Result<Verdict> {
-        deltas.iter().for_each(|delta| update.extend_from_slice(delta));
+    fn round(&self, reinforced_states: &mut u64, round: &mut Round<Worker>) -> Result<Verdict> {
+        let regions = &self.partition.regions;
+        round.learn(|Worker { index, lanes, table, border, own }, quota| {
+            let borders = Borders {
+                is_goal: &regions[*index].is_goal,
+                exits: &border.exits,
+                own,
+                keep_latest: self.border_value == BorderValue::Latest,
+                decay: self.settings.decay,
+            };
+            Ok(lanes.learn(&regions[*index].world, table, borders, &self.settings, quota))
+        })?;
+        round.exchange(
+            |Worker { index, table, border, own, .. }, outbox| {
+                border.send(&regions[*index], outbox, |state| own[state]);
+                if self.border_value == BorderValue::LargestInInterval {
+                    own.fill(Credit::ZERO);
+                }
+                wire::put(outbox.to_all(), table.reinforced_states());
+            },
+            |worker, inbox| worker.border.receive(inbox),
+        )?;
+        *reinforced_states = round.announcements().into_iter().flat_map(wire::records::<u64>).sum();
         Ok(Verdict::Learning)
     }
 
-    fn apply(&self, worker: &mut Worker, update: &[u8]) {
-        wire::records(update).for_each(|change: BorderChange| worker.exchanged[change.border as usize] = change.value);
-    }
-
     fn private_weights(&self, worker: &Worker, part: &mut Vec<u8>) {
-        for (local, &state) in (0..).zip(&self.regions[worker.index].members) {
-            let mut row = worker.table.row(local);
-            row.state = state;
-            wire::put(part, row);
-        }
+        let members = &self.partition.regions[worker.index].members;
+        worker.table.rows().zip(members).for_each(|(row, &state)| wire::put(part, row.numbered(state)));
     }
 
-    fn weights(&self, _master: &(), private: &[&[u8]]) -> Weights {
-        let states = self.regions.iter().map(|region| region.members.len()).sum();
-        export(states, private.iter().flat_map(|part| wire::records::<Row>(part)))
+    fn weights(&self, _reinforced_states: &u64, private: &[&[u8]]) -> Weights {
+        export(self.partition.states(), private.iter().flat_map(|part| wire::records::<Row>(part)))
+    }
+
+    fn private_policy(&self, worker: &Worker, part: &mut Vec<u8>) {
+        part.extend(worker.table.rows().map(Row::greedy));
+    }
+
+    fn policy(&self, _reinforced_states: &u64, private: &[&[u8]]) -> Weights {
+        self.partition.policy(private)
+    }
+
+    fn diagnostics(&self, &reinforced_states: &u64) -> Vec<(&'static str, f64)> {
+        vec![(COVERAGE, reinforced_states as f64 / self.partition.states() as f64)]
     }
 }

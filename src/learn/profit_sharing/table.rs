@@ -38,6 +38,23 @@ impl Row {
         (self.sums, self.scale) = ((at_scale(*self) + change).to_array(), scale);
     }
 
+    /// The same weights under another number.
+    #[inline]
+    pub fn numbered(self, state: u32) -> Self {
+        Self { state, ..self }
+    }
+
+    pub fn is_reinforced(self) -> bool {
+        self.scale != NO_SCALE
+    }
+
+    /// The first move with the largest weight, if the state has been reinforced.
+    pub fn greedy(self) -> u8 {
+        let weights = self.weights();
+        let best = (1..4).fold(0, |best, action| if weights[action] > weights[best] { action } else { best });
+        if self.is_reinforced() { best as u8 } else { NO_MOVE }
+    }
+
     fn weights(self) -> [f32; 4] {
         let [a, b, c, d] = if self.scale == NO_SCALE { [0.0; 4] } else { self.sums };
         [a, b - a, c - b, d - c].map(|weight| weight.max(0.0))
@@ -77,6 +94,20 @@ impl Table {
         let by_legal_moves: [f32x4; 16] = std::array::from_fn(|legal| uniform(legal as u8));
         let sums = (0..world.states() as u32).map(|state| by_legal_moves[usize::from(world.legal(state))]).collect();
         Self { sums, scales: vec![NO_SCALE; world.states()] }
+    }
+
+    /// Adds rows that were never reinforced, and that no episode acts on.
+    pub fn resize(&mut self, rows: usize) {
+        self.sums.resize(rows, f32x4::ZERO);
+        self.scales.resize(rows, NO_SCALE);
+    }
+
+    pub fn reinforced_states(&self) -> u64 {
+        self.scales.iter().map(|&scale| u32::from(scale != NO_SCALE)).sum::<u32>().into()
+    }
+
+    pub fn rows(&self) -> impl Iterator<Item = Row> {
+        (0..self.scales.len() as u32).map(|state| self.row(state))
     }
 
     #[inline]
@@ -126,11 +157,11 @@ impl Table {
 /// The model of `states` states: a rule's true weight is `weight[state, action]` × 2^`exponent[state]`.
 pub(super) fn export(states: usize, rows: impl Iterator<Item = Row>) -> Weights {
     let (mut weights, mut exponents, mut actions) = (vec![[0.0; 4]; states], vec![0; states], vec![NO_MOVE; states]);
-    for row in rows.filter(|row| row.scale != NO_SCALE) {
-        let (state, row_weights) = (row.state as usize, row.weights());
-        let greedy = (1..4).fold(0, |best, action| if row_weights[action] > row_weights[best] { action } else { best });
-        (weights[state], exponents[state], actions[state]) =
-            (row_weights, row.scale.saturating_mul(SCALE_BITS), greedy as u8);
+    for row in rows.filter(|row| row.is_reinforced()) {
+        let state = row.state as usize;
+        weights[state] = row.weights();
+        exponents[state] = row.scale.saturating_mul(SCALE_BITS);
+        actions[state] = row.greedy();
     }
     Weights::default()
         .with("weight", &[states, 4], weights.as_flattened())

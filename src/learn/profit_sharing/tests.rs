@@ -5,9 +5,9 @@ use super::table::roulette;
 use super::{BestCredit, BorderValue, Partitioned, Settings, Shared};
 use crate::engine::{Verdict, Weights, Work};
 use crate::env::MoveWorld;
-use crate::env::maze::{Grid, Layout, Maze, Point};
+use crate::env::maze::{Layout, Point};
 use crate::learn::Instructions;
-use crate::learn::testing::{Bench, Scripted, Spy, drawn, generated};
+use crate::learn::testing::{Bench, Scripted, Spy, drawn, generated, random_maze};
 
 const ONE: Work = Work::episodes(1);
 const TWO: Work = Work::episodes(2);
@@ -58,7 +58,8 @@ fn v4_sums_all_workers_changes() {
     let mut bench = Bench::new(Shared::new(&world, lanes(1)), 2, 0);
     bench.round(&[ONE, ONE]);
     assert_eq!(scripted_weights(&bench.weights()), [0.125 + 0.25, 0.25 + 0.5, 0.5, 1.0 + 1.0]);
-    assert_eq!(bench.sent, [4 * 24, 3 * 24]);
+    // Each worker sends its rows to their owner, which announces the four merged ones. Both add a count.
+    assert_eq!(bench.totals.bytes_up, (4 + 3) * 24 + 4 * 24 + 2 * 8);
     bench.round(&[ONE, ONE]);
     assert_eq!(scripted_weights(&bench.weights()), [0.375 + 0.5 + 0.5, 0.75, 0.5 + 1.0, 2.0 + 1.0]);
     assert_eq!(bench.worker(0).table.sums, bench.worker(1).table.sums);
@@ -70,8 +71,8 @@ fn v5_keeps_only_the_owners_changes() {
     let mut bench = Bench::new(Shared::new(&world, lanes(1)).with_regions(vec![0, 0, 1, 1]), 2, 0);
     bench.round(&[ONE, ONE]);
     assert_eq!(scripted_weights(&bench.weights()), [0.125, 0.25, 0.0, 1.0]);
-    assert_eq!(bench.sent, [2 * 24, 24]);
-    // Worker 0 has dropped what it learned of state 2, although the master sent nothing for it.
+    assert_eq!(bench.totals.bytes_up, (2 + 1) * 24 + 3 * 24 + 2 * 8);
+    // Worker 0 has dropped what it learned of state 2, although its owner sent nothing for it.
     assert_eq!(bench.worker(0).table.row(2), bench.worker(1).table.row(2));
     bench.round(&[ONE, ONE]);
     assert_eq!(scripted_weights(&bench.weights()), [0.125 + 0.5, 0.25, 1.0, 1.0]);
@@ -99,7 +100,7 @@ fn v1_to_v3_reward_a_crossing_with_their_border_value() {
                 [received / 4.0, received / 2.0],
                 "{kind:?}, round {round}"
             );
-            assert_eq!(bench.sent, [0, bytes[round]], "{kind:?}, round {round}");
+            assert_eq!(bench.sent, [8, 8 + bytes[round]], "{kind:?}, round {round}");
         }
         assert_eq!(scripted_weights(&bench.weights())[2..], [0.5 + 0.25 + 0.0625 + 0.25, 1.0 + 1.625 + 1.5]);
     }
@@ -200,13 +201,6 @@ fn v5_episodes_keep_ending_where_merged_weights_form_cycles() {
     (0..20).for_each(|_| _ = bench.round(&[Work::episodes(20); 15]));
     assert!(maze.score(&bench.weights().values("action").unwrap(), 0, 0).success_rate < 0.99, "there are cycles");
     assert!(bench.done.steps / bench.done.episodes < 5000, "{:?}", bench.done);
-}
-
-fn random_maze(free: &[bool]) -> Option<Maze> {
-    let rows: Vec<String> =
-        free.chunks(14).map(|row| row.iter().map(|&free| if free { '.' } else { '#' }).collect()).collect();
-    let grid = Grid::parse(&rows.join("\n"), "random".as_ref()).unwrap();
-    Maze::new(grid.clone().with_goal(grid.suggest_goal()?).unwrap()).ok()
 }
 
 proptest! {

@@ -1,8 +1,8 @@
 use super::{QLearning, Rule, SarsaLambda, Tabular};
 use crate::engine::{Verdict, Work};
 use crate::env::MoveWorld;
-use crate::env::maze::{Layout, Maze};
-use crate::learn::testing::{Bench, Scripted, Spy, generated};
+use crate::env::maze::Layout;
+use crate::learn::testing::{Bench, Scripted, Spy, expected_steps, generated};
 use crate::learn::{Instructions, Td, Traces};
 
 const TD: Td = Td {
@@ -77,23 +77,6 @@ fn the_master_averages_over_the_workers_that_visited() {
     bench.round(&[Work::episodes(1); 2]);
     let q: Vec<f32> = bench.weights().values("q").unwrap().into_iter().step_by(4).collect();
     assert_eq!(q, [(-0.5 - 0.75) / 2.0, -0.5, -0.5, 0.0]);
-}
-
-/// The mean expected steps to the goal under `policy`, or under the best one, by value iteration.
-fn expected_steps(maze: &Maze, slip: f64, policy: Option<&[u8]>) -> f64 {
-    let (grid, mut steps) = (maze.grid(), vec![0.0; maze.grid().cell_count()]);
-    for _ in 0..1000 {
-        for (state, &cell) in maze.cells().iter().enumerate() {
-            let after = |way: usize| steps[grid.neighbour(cell, way).unwrap_or(cell) as usize];
-            let sideways = |action: usize| if action < 2 { after(2) + after(3) } else { after(0) + after(1) };
-            let actions = legal(maze.moves(), state)
-                .filter(|&action| policy.is_none_or(|policy| usize::from(policy[state]) == action));
-            steps[cell as usize] = actions
-                .map(|action| 1.0 + (1.0 - slip) * after(action) + slip / 2.0 * sideways(action))
-                .fold(f64::MAX, f64::min);
-        }
-    }
-    steps.iter().sum::<f64>() / maze.cells().len() as f64
 }
 
 fn assert_near_optimal(rule: impl Rule + Copy) {

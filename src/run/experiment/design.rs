@@ -32,16 +32,20 @@ pub(super) struct Design {
     /// The names of the axes. `seed` is the last, if it is one.
     pub axes: Vec<String>,
     pub cells: Vec<Cell>,
-    /// The metrics that must stay within 5% of the baseline's, each with whether more is better.
+    /// The metrics that must stay close to the baseline's, each with whether more is better.
     pub quality: Vec<(&'static str, bool)>,
+    /// The share by which they may be worse.
+    pub tolerance: f64,
     /// The value of the first of them that counts as good enough, instead of the baseline's.
     pub target: Option<f64>,
     pub rivals: Vec<String>,
     /// Further metrics whose learning curves are drawn.
     pub curves: Vec<String>,
     pub network: Network,
-    /// Whether the report draws the first seed's policies, which are then kept with the runs.
+    /// Whether the report draws the first seed's policies.
     pub pictures: bool,
+    /// Whether the runs' times are measured, so that each must have the cluster to itself.
+    pub is_timed: bool,
 }
 
 /// The `[network]` table of an experiment file.
@@ -105,6 +109,13 @@ impl Design {
         let [quality, rivals, curves] = ["quality", "rivals", "curves"].map(|name| entries.take::<Vec<String>>(name));
         let target = entries.take("target")?.map(|(target, _)| target);
         let pictures = entries.take("pictures")?.is_some_and(|(pictures, _)| pictures);
+        let tolerance = match entries.take("tolerance")? {
+            Some((share, place)) if !(0.0..=1.0).contains(&share) => {
+                return Err(fault(&place, "tolerance must be from 0 to 1"));
+            }
+            given => given.map_or(0.05, |(share, _)| share),
+        };
+        let timed = entries.take("timed")?.map(|(timed, _)| timed);
         let base = Config::from_entries(entries.0, file, None)?;
         let kind = base.kind();
 
@@ -132,8 +143,12 @@ impl Design {
         }
 
         let baseline = baseline?.map(|(table, place)| settings(kind, table, &place)).transpose()?;
+        let has_baseline = baseline.is_some();
         let cells = cells(&axes, &base, &overrides, baseline)
             .ok_or_else(|| Error::in_file(file, format!("past the limit of {MAX_CELLS} runs")))?;
+        // A cell with one worker is its own baseline, unless the file says how that differs.
+        let has_one_worker = |cell: &Cell| cell.config.typed(&WORKERS).is_some_and(|workers| workers == "1");
+        let has_speedups = has_baseline || cells.iter().any(|cell| cell.baseline.is_some() && !has_one_worker(cell));
         let known_quality = |name: &str| kind.quality.iter().copied().find(|(other, _)| *other == name);
         Ok(Self {
             title,
@@ -142,9 +157,11 @@ impl Design {
             axes: axes.into_iter().map(|(name, _)| name).collect(),
             cells,
             quality: choose(quality?, "a measure of quality", known_quality)?.unwrap_or_else(|| kind.quality.to_vec()),
+            tolerance,
             target,
             curves: curves?.map(|(names, _)| names).unwrap_or_default(),
             pictures,
+            is_timed: timed.unwrap_or(has_speedups || target.is_some()),
             rivals: choose(rivals?, "a heuristic", |name| kind.heuristics.contains(&name).then(|| name.to_owned()))?
                 .unwrap_or_default(),
             network: network.map_or(Ok(Network::PAPER), |(table, place)| {

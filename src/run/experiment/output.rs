@@ -1,6 +1,6 @@
 //! An experiment's CSV files and report.
 
-use super::analysis::{FIXED_WORK, Group, Run, groups, holds_quality, over_seeds, voided};
+use super::analysis::{FIXED_WORK, Group, Run, group_axes, groups, holds_quality, over_seeds, voided};
 use super::design::Design;
 use crate::Result;
 use crate::report::{Chart, Page, Picture, Series, Table, exact, number};
@@ -11,7 +11,7 @@ use crate::run::{Metric, Metrics};
 pub(super) const RUNS: &str = "runs.csv";
 pub(super) const SUMMARY: &str = "summary.csv";
 pub(super) const CURVES: &str = "curves.csv";
-const FIGURE: &str = "figure.svg";
+pub(super) const FIGURE: &str = "figure.svg";
 
 const MEASURED: &[&str] =
     &["seconds", "speedup", "efficiency", "seconds_to_quality", "speedup_to_quality", "efficiency_to_quality"];
@@ -21,9 +21,12 @@ const PROJECTED: &[&str] = &[
     "projected_efficiency",
     "projected_speedup_to_quality",
     "projected_efficiency_to_quality",
+    "projected_fast_speedup_to_quality",
+    "projected_paper_speedup_to_quality",
 ];
-const SHARES: &[&str] =
-    &["learning_share", "waiting_share", "exchange_share", "merging_share", "rounds", "bytes_up", "bytes_down"];
+const SHARES: &[&str] = &["learning_share", "waiting_share", "exchange_share", "merging_share", "eval_seconds"];
+const COUNTED: &[&str] =
+    &["steps", "span_steps", "span_steps_to_quality", "span_speedup_to_quality", "exchanges", "link_bytes"];
 const LIMITS: &[&str] =
     &["projected_worker_share", "projected_merging_share", "projected_latency_share", "projected_transfer_share"];
 
@@ -35,8 +38,7 @@ pub(super) fn write(
     rivals: &[Vec<Metrics>],
     mut draw: impl FnMut(&Run) -> Result<Option<Picture>>,
 ) -> Result<Table> {
-    let axes = &design.axes[..design.axes.iter().take_while(|axis| *axis != SEED.name).count()];
-    let view = View { design, axes, groups: groups(design, runs, axes.len()) };
+    let view = View { design, axes: group_axes(design), groups: groups(design, runs) };
     folder.write(RUNS, runs_table(design, runs).to_csv())?;
     folder.write(CURVES, curves_table(design, runs).to_csv())?;
     folder.write(SUMMARY, view.summary_table().to_csv())?;
@@ -58,22 +60,24 @@ pub(super) fn write(
             page = page.picture(&Picture { title: format!("{}: {}", picture.title, place.join(", ")), ..picture });
         }
     }
+    let tolerance = (1e4 * design.tolerance).round() / 100.0;
     let good_enough = design.target.map_or_else(
-        || "is within 5% of the sequential run's last".to_owned(),
+        || format!("is within {tolerance}% of the sequential run's last"),
         |target| format!("has {} {target}", judged[0]),
     );
     let network = design.network;
     let page = page
+        .table("Counted: the same on every layout", &view.table(COUNTED))
         .table("Measured time", &view.table(MEASURED))
         .text(&format!(
             "Speed-ups are against the baseline, with one worker. They are given only where every worker had a core, and for fixed work only where both \
-             used up the same budget and {} stay within 5% of the sequential run's. Time to quality ends at the first point of the learning curve that {good_enough}.",
+             used up the same budget and {} stay within {tolerance}% of the sequential run's. Time to quality ends at the first point of the learning curve that {good_enough}.",
             judged.join(" and ")
         ))
         .table("Where the measured time went", &view.table(SHARES))
         .table("Projection: not measured", &view.table(PROJECTED))
         .text(&format!(
-            "For one rank and one core a worker, on {} Gbit/s with {} µs latency: each round's slowest worker and the merge by CPU time, plus the messages.",
+            "For one rank and one core a worker, on {} Gbit/s with {} µs latency: the slowest worker between each two exchanges, plus the messages, and for time to quality the evaluations. The fast network has 10 Gbit/s and 20 µs, and the paper's 1 Gbit/s and 50 µs.",
             network.gigabits,
             number((network.latency_seconds * 1e9).round() / 1e3)
         ))
@@ -114,6 +118,7 @@ fn runs_table(design: &Design, runs: &[Run]) -> Table {
             ("had_cores", run.own.had_cores.to_string()),
             ("holds_quality", holds.map_or_else(String::new, |holds| holds.to_string())),
             ("model_digest", summary.model_digest.clone()),
+            ("run", format!("{}/{}", super::CELLS, run.own.folder.file_name().unwrap_or_default().display())),
         ];
         with_means(
             [identity(design, run), facts.map(|(name, value)| (name.to_owned(), value)).into()].concat(),
@@ -128,7 +133,8 @@ fn curves_table(design: &Design, runs: &[Run]) -> Table {
             let progress = [
                 ("steps", point.totals.work.steps as f64),
                 ("episodes", point.totals.work.episodes as f64),
-                ("seconds", point.totals.seconds),
+                ("seconds", if run.own.has_times { point.totals.seconds } else { f64::NAN }),
+                ("span_steps", point.totals.span_steps as f64),
             ];
             with_means(
                 [identity(design, run), progress.map(|(name, value)| (name.to_owned(), exact(value))).into()].concat(),
@@ -158,6 +164,7 @@ impl View<'_> {
                 ("mean", exact(metric.mean)),
                 ("margin", metric.margin.map_or_else(String::new, exact)),
                 ("seeds", group.runs.len().to_string()),
+                ("median", exact(group.median(&metric.name))),
             ];
             [self.place(group), values.map(|(name, value)| (name.to_owned(), value)).into()].concat()
         };

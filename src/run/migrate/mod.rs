@@ -8,6 +8,7 @@ mod evolution;
 mod gym_table;
 mod header;
 mod networks;
+pub(super) mod profit_sharing;
 mod sarsa;
 
 use toml::Value;

@@ -244,6 +244,10 @@ impl Problem for GymProblem {
         Ok(Recipe { target, bytes_per_worker: recipe.bytes_per_worker + (40 << 20), ..recipe })
     }
 
+    fn fingerprint(&self) -> Result<String> {
+        self.gym.fingerprint()
+    }
+
     fn evaluation_episodes(&self) -> u64 {
         100
     }

@@ -1,23 +1,21 @@
 //! `train maze`.
 
 use std::path::PathBuf;
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock};
 
 use serde::Deserialize;
 use serde_json::json;
 
-use super::td::{self, ALPHA, EPSILON, GAMMA, LAMBDA, TRACES};
-use crate::engine::{Rng, Totals, Weights, Work};
+use super::maze_learners::{self, FROM};
+use crate::engine::{Rng, Totals, Weights};
 use crate::env::MoveWorld;
 use crate::env::maze::{Grid, Layout, MAX_SIDE, Maze, NO_MOVE, Point, Tally};
 use crate::input::Inputs;
-use crate::learn::profit_sharing::{self, BestCredit, BorderValue, MAX_LANES, Partitioned, Shared};
-use crate::learn::tabular::{QLearning, SarsaLambda, Tabular};
-use crate::learn::{COVERAGE, Instructions, Td, Traces};
+use crate::learn::COVERAGE;
 use crate::report::{Picture, maze_picture};
 use crate::run::episodes::{Episodes, Limit, Part};
-use crate::run::keys::{Form, Key, STEPS, WORKERS};
-use crate::run::problem::{Decider, Policy, Problem, Recipe, Sample, build, decider, read_workers};
+use crate::run::keys::{Form, Key};
+use crate::run::problem::{Decider, Policy, Problem, Recipe, Sample, decider};
 use crate::run::setting::choices;
 use crate::run::{Config, Kind, Metric, Metrics};
 use crate::{Error, Result};
@@ -29,7 +27,6 @@ const SIZE: Key = Key::new("size", "N", "Side of a generated maze [default: 101]
 const LAYOUT: Key = Key::new("layout", "NAME", "backtracker, pillars or open [default: backtracker]");
 const MAZE_SEED: Key = Key::new("maze-seed", "N", "Which maze to generate [default: 0]");
 const GOAL: Key = Key::new("goal", "X,Y", "Column and row of the goal [default: the map's, or the bottom right]");
-const FROM: Key = Key::new("from", "X,Y", "One fixed start [default: every cell that can reach a goal]");
 const SLIP: Key = Key::new("slip", "P", "Chance that a move goes sideways [default: 0]");
 const EVAL_STREAMS: Key = Key::new(
     "eval-streams",
@@ -37,23 +34,13 @@ const EVAL_STREAMS: Key = Key::new(
     "Random streams of an evaluation with slip: each, for each episode, or one [default: each]",
 );
 
-const ALGO: Key = Key::new(
-    "algo",
-    "NAME",
-    "ps-best, ps, ps-v1 to ps-v5, sarsa or q-learning [default: ps-best; with --slip, q-learning]",
-);
-const UNTIL_SUCCESS: Key = Key::new("until-success", "RATE", "Stop once this share of starts reaches the goal");
-const STEP_CAP: Key = Key::new("step-cap", "N", "Cut an episode off after this many steps [default: 1048576]");
-const LANES: Key = Key::new("lanes", "N", "Episodes in flight in a worker; 1 gives the paper's order [default: 8]");
-const DECAY: Key = Key::new("decay", "D", "Profit Sharing's 1/S [default: 0.5]");
-
 pub(super) const KIND: Kind = Kind {
     name: "maze",
     about: "Find the way to a goal",
     examples: "dividend train maze --map den312d.map --goal 20,10
 dividend train maze --size 501 --algo ps-v5 --workers 15",
     problem_keys: &[MAP, SIZE, LAYOUT, MAZE_SEED, GOAL, FROM, SLIP, EVAL_STREAMS],
-    learner_keys: &[ALGO, UNTIL_SUCCESS, STEP_CAP, LANES, DECAY, ALPHA, GAMMA, LAMBDA, EPSILON, TRACES],
+    learner_keys: maze_learners::KEYS,
     heuristics: &["shortest"],
     quality: &[("success_rate", true), ("path_stretch", false)],
     trade_off: None,
@@ -64,23 +51,6 @@ dividend train maze --size 501 --algo ps-v5 --workers 15",
 const MAP_LIMIT_MIB: u64 = 600;
 /// Sampled episodes that one thread plays together.
 const EPISODES_IN_A_PART: u64 = 16;
-/// The paper's budget.
-const PAPER_EPISODES: u64 = 32_000;
-
-#[derive(Clone, Copy, PartialEq, strum::EnumString, strum::Display, strum::VariantNames)]
-#[strum(serialize_all = "kebab-case", ascii_case_insensitive)]
-enum Algo {
-    PsBest,
-    Ps,
-    PsV1,
-    PsV2,
-    PsV3,
-    PsV4,
-    PsV5,
-    Sarsa,
-    QLearning,
-}
-
 /// Episodes that draw from one stream must be played in turn, on one core.
 #[derive(Clone, Copy, PartialEq, strum::EnumString, strum::Display, strum::VariantNames)]
 #[strum(serialize_all = "kebab-case", ascii_case_insensitive)]
@@ -88,7 +58,7 @@ enum Streams {
     Each,
     One,
 }
-choices!(Algo, Layout, Streams);
+choices!(Layout, Streams);
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -103,8 +73,8 @@ struct MazeProblem {
     maze: Maze,
     name: String,
     streams: Streams,
-    /// Each state's region, if the learner has regions.
-    regions: OnceLock<Vec<u32>>,
+    /// Each state's region, if the last learner that was set up has regions.
+    regions: Mutex<Option<Vec<u32>>>,
     mean_distance: OnceLock<u64>,
 }
 
@@ -143,19 +113,20 @@ fn load(config: &mut Config, inputs: &mut Inputs) -> Result<Box<dyn Problem>> {
     } else {
         config.get_or(&EVAL_STREAMS, Streams::Each)?
     };
-    Ok(Box::new(MazeProblem { maze, name, streams, regions: OnceLock::new(), mean_distance: OnceLock::new() }))
+    Ok(Box::new(MazeProblem { maze, name, streams, regions: Mutex::default(), mean_distance: OnceLock::new() }))
 }
 
 impl MazeProblem {
-    fn regions(&self, config: &Config, workers: usize) -> Result<&Vec<u32>> {
-        let regions = self.maze.regions(workers).map_err(|cause| config.fault(&WORKERS, cause))?;
-        Ok(self.regions.get_or_init(|| regions))
-    }
-
     fn by_cell(&self, moves_by_state: Vec<u8>) -> Vec<u8> {
         let mut moves = vec![NO_MOVE; self.maze.grid().cell_count()];
         self.maze.cells().iter().zip(moves_by_state).for_each(|(&cell, action)| moves[cell as usize] = action);
         moves
+    }
+
+    /// The share of starts that have a move, if the learner knows it.
+    fn coverage(&self, diagnostics: &[(&str, f64)]) -> Option<f64> {
+        let of_all_states = diagnostics.iter().find(|&&(name, _)| name == COVERAGE).map(|&(_, share)| share);
+        of_all_states.filter(|_| self.maze.moves().fixed_start().is_none())
     }
 
     /// What an evaluation costs apart from its sampled episodes, in steps of training: collecting a move for
@@ -181,21 +152,6 @@ impl MazeProblem {
     }
 }
 
-fn read_lanes(config: &mut Config) -> Result<usize> {
-    Ok(config.within_or(&LANES, 1..=MAX_LANES as u64, profit_sharing::Settings::default().lanes as u64)? as usize)
-}
-
-fn read_profit_sharing(config: &mut Config, step_cap: u64) -> Result<profit_sharing::Settings> {
-    let defaults = profit_sharing::Settings::default();
-    let decay = config.within_or(&DECAY, 1e-6..=1.0, defaults.decay)?;
-    if decay > 0.5 {
-        config.note(format!(
-            "a decay of {decay} is above 1/2, so it is not rational in any maze: summed weights can favour a loop"
-        ));
-    }
-    Ok(profit_sharing::Settings { decay, step_cap, lanes: read_lanes(config)?, ..defaults })
-}
-
 impl Problem for MazeProblem {
     fn describe(&self) -> String {
         let grid = self.maze.grid();
@@ -203,98 +159,9 @@ impl Problem for MazeProblem {
     }
 
     fn recipe(&self, config: &mut Config, workers: usize) -> Result<Recipe<'_>> {
-        let world = self.maze.moves();
-        let states = world.states();
-        if world.fixed_start().is_some_and(|start| start as usize >= states) {
-            return Err(config.fault(&FROM, "this is a goal, so there is nothing to learn"));
-        }
-        let algo = config.get_or(&ALGO, if world.is_deterministic() { Algo::PsBest } else { Algo::QLearning })?;
-        let mut workers = read_workers(config, workers.min(states))?;
-        if algo == Algo::Ps {
-            if config.given_keys().any(|key| key.name == WORKERS.name) && workers > 1 {
-                return Err(config.fault(&WORKERS, "ps is sequential; ps-v4 is the same with several workers"));
-            }
-            workers = config.record(&WORKERS, 1) as usize;
-        }
-        let step_cap = config.within_or(&STEP_CAP, 1..=1 << 30, profit_sharing::Settings::default().step_cap)?;
-        let target = config.within(&UNTIL_SUCCESS, 0.0..=1.0)?.map(|rate| ("success_rate", rate));
-        let alpha = if world.is_deterministic() && algo == Algo::QLearning { 1.0 } else { 0.1 };
-        let td = Td {
-            alpha,
-            gamma: 1.0,
-            lambda: 0.5,
-            epsilon: 0.1,
-            traces: Traces::Replacing,
-            instructions: Instructions::Detected,
-        };
-
-        // A target may be out of reach, so it too comes with a budget.
-        let episodes =
-            |usual: u64| Work::episodes(if target.is_some() { usual.max(256 * states as u64) } else { usual });
-        // The intervals that reach a policy soonest in experiments/interval.toml grow with the maze.
-        let shared_by = |sharers: usize, steps_per_state: usize, least: usize| {
-            Work::steps((steps_per_state * states / sharers.max(1)).max(least) as u64)
-        };
-        let (build, interval, budget, bytes_per_worker) = match algo {
-            Algo::PsBest => {
-                let learner = BestCredit::new(world, read_profit_sharing(config, step_cap)?)
-                    .map_err(|cause| config.fault(&ALGO, cause))?;
-                (build(learner), shared_by(workers, 2, 256), Work::UNLIMITED, 17 * states)
-            }
-            Algo::Ps | Algo::PsV4 => (
-                build(Shared::new(world, read_profit_sharing(config, step_cap)?)),
-                shared_by(workers - 1, 64, 1 << 14),
-                episodes(PAPER_EPISODES),
-                45 * states,
-            ),
-            Algo::QLearning => {
-                let rule = QLearning { lanes: read_lanes(config)?, step_cap: step_cap as u32 };
-                (
-                    build(Tabular::new(world, rule, td::read(config, td)?)),
-                    shared_by((workers * workers * workers).max(4), 256, 32),
-                    Work::UNLIMITED,
-                    37 * states,
-                )
-            }
-            Algo::Sarsa => {
-                let learner =
-                    Tabular::new(world, SarsaLambda { step_cap: step_cap as u32 }, td::read_with_traces(config, td)?);
-                (build(learner), shared_by((workers * workers * workers).max(4), 256, 32), Work::UNLIMITED, 69 * states)
-            }
-            Algo::PsV5 => {
-                let learner = Shared::new(world, read_profit_sharing(config, step_cap)?)
-                    .with_regions(self.regions(config, workers)?.clone());
-                (build(learner), shared_by(workers, 256, 1 << 14), episodes(PAPER_EPISODES), 45 * states)
-            }
-            Algo::PsV1 | Algo::PsV2 | Algo::PsV3 => {
-                if world.fixed_start().is_some() && workers > 1 {
-                    return Err(config.fault(
-                        &FROM,
-                        format!("{algo} starts episodes in every region; give --from to `eval` instead"),
-                    ));
-                }
-                let border_value = match algo {
-                    Algo::PsV1 => BorderValue::Latest,
-                    Algo::PsV2 => BorderValue::LargestInInterval,
-                    _ => BorderValue::LargestEver,
-                };
-                let learner = Partitioned::new(
-                    world,
-                    self.regions(config, workers)?,
-                    border_value,
-                    read_profit_sharing(config, step_cap)?,
-                );
-                // In rounds of equal steps, the regions with short episodes would spend the others' share of them.
-                let counts_steps = config.given_keys().any(|key| key.name == STEPS.name);
-                (
-                    build(learner),
-                    if counts_steps { shared_by(workers, 256, 1 << 14) } else { Work::episodes(100) },
-                    episodes(PAPER_EPISODES * workers as u64),
-                    64 * states / workers,
-                )
-            }
-        };
-        Ok(Recipe { target, bytes_per_worker, ..Recipe::new(algo, workers, interval, budget, build) })
+        let (recipe, regions) = maze_learners::recipe(&self.maze, config, workers)?;
+        *self.regions.lock().expect("nothing panics under the lock") = regions;
+        Ok(recipe)
     }
 
     fn evaluation_episodes(&self) -> u64 {
@@ -312,10 +179,8 @@ impl Problem for MazeProblem {
             &[cells.len()],
             cells,
         );
-        self.regions
-            .get()
-            .into_iter()
-            .fold(weights, |weights, regions| weights.with("region", &[regions.len()], regions))
+        let regions = self.regions.lock().expect("nothing panics under the lock");
+        regions.iter().fold(weights, |weights, regions| weights.with("region", &[regions.len()], regions))
     }
 
     fn for_evaluation(&self, policy: Weights) -> Weights {
@@ -370,8 +235,12 @@ impl Problem for MazeProblem {
 
     /// A start without a move fails.
     fn may_meet(&self, (_, target): (&str, f64), diagnostics: &[(&str, f64)]) -> bool {
-        let coverage = diagnostics.iter().find(|&&(name, _)| name == COVERAGE);
-        self.maze.moves().fixed_start().is_some() || coverage.is_none_or(|&(_, coverage)| coverage >= target)
+        self.coverage(diagnostics).is_none_or(|coverage| coverage >= target)
+    }
+
+    /// And one with a move seldom does.
+    fn promises(&self, (_, target): (&str, f64), diagnostics: &[(&str, f64)]) -> bool {
+        self.coverage(diagnostics).is_some_and(|coverage| coverage >= target)
     }
 
     fn decider(&self, policy: Policy, _rng: Rng) -> Result<Decider<'_>> {

@@ -8,6 +8,7 @@ mod jobs;
 mod market;
 mod market_settings;
 mod maze;
+mod maze_learners;
 mod networks;
 mod outages;
 mod td;
