@@ -26,6 +26,8 @@ pub(super) struct Plan {
     pub stops_when_settled: bool,
     /// See [`Recipe::logs_diagnostics`].
     pub logs_diagnostics: bool,
+    /// See [`Recipe::checking_share`].
+    pub checking_share: u64,
     /// See [`Recipe::target`].
     pub target: Option<(&'static str, f64)>,
     /// See [`Recipe::evaluation_steps_per_step`].
@@ -63,6 +65,7 @@ impl Plan {
             eval_every: config.within(&EVAL_EVERY, COUNT)?,
             stops_when_settled,
             logs_diagnostics: recipe.logs_diagnostics,
+            checking_share: recipe.checking_share,
             target: recipe.target,
             evaluation_steps_per_step: recipe.evaluation_steps_per_step,
         };

@@ -169,6 +169,8 @@ pub(super) struct Recipe<'a> {
     pub budget: Work,
     /// A metric with the value at which to stop.
     pub target: Option<(&'static str, f64)>,
+    /// Checks of the target may take this many times their usual share of the run.
+    pub checking_share: u64,
     /// Whether the run ends with its [`Champion`](super::champion::Champion), if that is better than its last policy.
     pub keeps_best: bool,
     /// Whether the learner's diagnostics go into `metrics.csv` and the report.
@@ -188,6 +190,7 @@ impl<'a> Recipe<'a> {
             interval,
             budget,
             target: None,
+            checking_share: 1,
             keeps_best: false,
             logs_diagnostics: false,
             bytes_per_worker: 0,

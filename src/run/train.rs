@@ -340,7 +340,8 @@ impl Training<'_> {
         let scale = plan.evaluation_steps_per_step;
         let guess = self.problem.expected_span(self.problem.curve_sample(plan.sample), totals, plan.team.workers);
         let free_steps = self.problem.steps_in_a_millisecond() / scale;
-        let granted = self.header.allowance.grant(purpose, totals.span_steps, free_steps, guess / scale)?;
+        let share = if purpose == Purpose::Target { plan.checking_share } else { 1 };
+        let granted = self.header.allowance.grant(purpose, share * totals.span_steps, free_steps, guess / scale)?;
         Some((granted.saturating_mul(scale), plan.eval_every.is_none()))
     }
 

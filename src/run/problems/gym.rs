@@ -81,6 +81,7 @@ dividend train gym --id my_module:MyEnv-v0 --algo ppo --steps 1e6 --python .venv
     load,
 };
 
+const CURVE_EPISODES: u64 = 8;
 const MAX_INPUTS: usize = 1 << 20;
 
 #[derive(Clone, Copy, PartialEq, strum::EnumString, strum::Display, strum::VariantNames)]
@@ -215,7 +216,10 @@ impl GymProblem {
             Algo::Sac => learn(Family::Sac(Sampling::UNIFORM), config),
             _ => gym_networks::evolution(observed.shared_by(workers), config, workers),
         };
-        Ok(Recipe { keeps_best: true, ..recipe? })
+        // Workers beyond the curve's episodes shorten training and not a check. At the usual share, sixteen would
+        // check half as often in their learning as eight, and lose more by running past the target than they saved.
+        let checking_share = (workers as u64 / CURVE_EPISODES).clamp(1, 2);
+        Ok(Recipe { keeps_best: true, checking_share, ..recipe? })
     }
 }
 
@@ -254,7 +258,7 @@ impl Problem for GymProblem {
 
     /// The curve picks a policy, so it must not see the evaluation's episodes.
     fn curve_sample(&self, sample: Sample) -> Sample {
-        Sample { episodes: 8, seed: !sample.seed }
+        Sample { episodes: CURVE_EPISODES, seed: !sample.seed }
     }
 
     fn checking_sample(&self, sample: Sample) -> Option<Sample> {
