@@ -30,7 +30,7 @@ fn rows(size: usize) -> Vec<(String, String)> {
         };
         rows.extend(algos.split(' ').map(row));
     };
-    train("maze", "--map map.txt", "ps-best ps ps-v1 ps-v2 ps-v3 ps-v4 ps-v5 q-learning sarsa", 1_000_000);
+    train("maze", "--map map.txt", "ps-best ps ps-v1 ps-v2 ps-v3 ps-v4 ps-v5 dyna q-learning sarsa", 1_000_000);
     train("jobs", "--trace log.csv", "sarsa sarsa-paper", 10_000);
     train("vms", "--trace vms.csv", "evolution", 100_000);
     train("vms", "--trace vms.csv --batch 128", "hasac sac dqn a2c ppo", 300);

@@ -34,6 +34,12 @@ impl Owners {
         ((place as usize / BLOCK * self.workers + owner) * BLOCK + place as usize % BLOCK) as u32
     }
 
+    /// How far a row lies from the same row of its owner's next block. The cache cannot guess such a jump.
+    #[inline]
+    pub fn stride(self) -> u32 {
+        (self.workers * BLOCK) as u32
+    }
+
     /// The workers that own anything.
     pub fn with_rows(self) -> Range<usize> {
         0..self.workers.min(self.rows.div_ceil(BLOCK))

@@ -117,7 +117,14 @@ impl Config {
     pub fn from_flags(problem: &str, file: Option<&Path>, flags: &[(String, String)]) -> Result<Self> {
         let mut config = Self::new(problem)?;
         flags.iter().try_for_each(|(name, value)| config.set(name, value).map(drop))?;
-        file.into_iter().try_fold(config, |config, file| Ok(config.over(Self::from_file(file, Some(problem))?)))
+        file.into_iter().try_fold(config, |config, file| Ok(config.over_run(Self::from_file(file, Some(problem))?)))
+    }
+
+    /// Lays these settings over what may be a run's. A budget among them is to be used up, although the run's own
+    /// may only have been a limit.
+    fn over_run(self, base: Self) -> Self {
+        let has_budget = self.given_keys().any(|key| key.is_among(&[keys::STEPS, keys::EPISODES, keys::ROUNDS]));
+        self.over(base.only(|key| !has_budget || key.name != keys::UNTIL_CONVERGED.name))
     }
 
     pub(super) fn from_toml(text: &str, path: &Path) -> Result<Self> {
@@ -268,12 +275,7 @@ impl Config {
             return Err(self.fault(key, format!("cannot change once a run has begun, and this one began {before}")));
         }
         let extends = self.given_keys().any(|key| key.is_among(&[keys::STEPS, keys::EPISODES]));
-        let ends_sooner = [keys::ROUNDS, keys::TIME_LIMIT, keys::UNTIL_CONVERGED];
-        let adds_rounds = self.given_keys().any(|key| key.name == keys::ROUNDS.name);
-        let is_dropped = |key: &Key| {
-            (extends && key.is_among(&ends_sooner)) || (adds_rounds && key.name == keys::UNTIL_CONVERGED.name)
-        };
-        Ok(self.over(stored.only(|key| !is_dropped(key))))
+        Ok(self.over_run(stored.only(|key| !extends || !key.is_among(&[keys::ROUNDS, keys::TIME_LIMIT]))))
     }
 
     /// Keeps only the settings that `is_kept` picks.

@@ -21,6 +21,7 @@ fn the_default_run_finds_every_shortest_path_and_fills_its_folder() {
         sandbox.json(&format!("train maze --config {run}/config.toml --threads 1"))["model_digest"],
         result["model_digest"]
     );
+    assert_eq!(sandbox.json(&format!("train maze --config {run}/config.toml --steps 1e6"))["steps"], 1_000_000);
     assert_ne!(sandbox.json("train maze")["out"], result["out"]);
 }
 

@@ -7,6 +7,7 @@
 
 use super::explorer::{Known, News, Route};
 use crate::engine::wire;
+use crate::env::prefetch;
 use crate::learn::marks::Marks;
 use crate::learn::owners::Owners;
 
@@ -26,6 +27,7 @@ pub(super) fn write(known: &[Known], news: &mut News, owners: Owners, owner: usi
     let credit_bytes = (message.len() - start) as CreditBytes;
     let mut next_place = 0;
     owners.drain(owner, &mut news.tried, |state, place| {
+        prefetch(known, state + owners.stride());
         name(message, &mut next_place, place, known[state as usize].untried)
     });
     if message.len() > start {
@@ -58,6 +60,7 @@ pub(super) fn read(message: &[u8], owners: Owners, owner: usize, known: &mut [Kn
     while let Some(&byte) = credits.split_off_first() {
         let Some(place) = named(byte, &mut next_place) else { continue };
         let state = owners.row(owner, place) as usize;
+        prefetch(known, state as u32 + owners.stride());
         let route: Route = bytemuck::pod_read_unaligned(credits.split_off(..size_of::<Route>()).unwrap_or_default());
         known[state].route = known[state].route.min(route);
         news.iter_mut().for_each(|news| news.improved.flags()[state] = Marks::SET);
@@ -67,6 +70,7 @@ pub(super) fn read(message: &[u8], owners: Owners, owner: usize, known: &mut [Kn
     for &byte in tries {
         let Some(place) = named(byte, &mut next_place) else { continue };
         let state = owners.row(owner, place) as usize;
+        prefetch(known, state as u32 + owners.stride());
         known[state].untried &= byte & 15;
         known[state].is_found = 1;
         news.iter_mut().for_each(|news| news.tried.flags()[state] = Marks::SET);
