@@ -117,11 +117,19 @@ impl Reader {
         Ok(block)
     }
 
-    /// Refuses a restored state whose parts contradict each other, before anything is overwritten. Only a faulty
-    /// writer gets such a state past the hash, and a learner indexes by its own state without checking, so the sign is
-    /// a panic. On several ranks that panic ends the job instead.
-    pub fn check_whole(&self, engine: &mut Engine) -> Result<()> {
-        let weights = catch_unwind(AssertUnwindSafe(|| engine.weights()));
+    /// Runs `restore`, and refuses a state whose parts contradict each other, before anything is overwritten. Only a
+    /// faulty writer gets such a state past the hash, and a learner indexes by its own state without checking, so the
+    /// sign is a panic. On several ranks that panic ends the job instead.
+    pub fn restore_whole(
+        &mut self,
+        engine: &mut Engine,
+        ranks: usize,
+        restore: impl FnOnce(&mut Self, &mut Engine) -> Result<()>,
+    ) -> Result<()> {
+        if ranks > 1 {
+            return restore(self, engine);
+        }
+        let weights = catch_unwind(AssertUnwindSafe(|| restore(self, engine).and_then(|()| engine.weights())));
         weights.map_err(|_| self.damaged("the parts of its state do not fit each other"))?.map(drop)
     }
 

@@ -197,12 +197,11 @@ impl<'a> Driver<'a> {
         };
         let mut champion = recipe.keeps_best.then(Champion::default);
         if let Some(mut reader) = reader {
-            let state = migrate::state(reader.format, recipe.upgrade, recipe.workers, || reader.block())?;
-            engine.restore(header.totals, state)?;
+            reader.restore_whole(&mut engine, self.cluster.ranks(), |reader, engine| {
+                let state = migrate::state(reader.format, recipe.upgrade, recipe.workers, || reader.block())?;
+                engine.restore(header.totals, state)
+            })?;
             champion = champion.map(|_| reader.value()).transpose()?;
-            if self.cluster.ranks() == 1 {
-                reader.check_whole(&mut engine)?;
-            }
         }
         let incumbent = champion.as_ref().zip(folder.as_ref()).filter(|_| header.totals.rounds > 0);
         let incumbent = incumbent.and_then(|(champion, folder)| {
