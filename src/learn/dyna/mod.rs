@@ -32,7 +32,7 @@ use plan::{Plan, Regret};
 /// is noise between moves that are equally good, so the true loss is smaller.
 const SETTLED_MEAN_REGRET: f64 = 0.03;
 /// And if none lost this many. A move that turns round in a corridor loses two.
-const SETTLED_WORST_REGRET: f64 = 1.0;
+const SETTLED_WORST_REGRET: f64 = 1.5;
 
 /// Its model has the tensors `action`, with 255 where no goal is known to be in reach, and `expected_steps`.
 pub struct Dyna<W> {
@@ -61,8 +61,6 @@ pub struct Progress {
     coverage: f64,
     /// The passes that every worker had made at the last test of convergence.
     passes_tested: u64,
-    /// Since that test.
-    regret: Regret,
     has_converged: bool,
 }
 
@@ -127,7 +125,12 @@ impl<W: MoveWorld> PeerLearner for Dyna<W> {
             let (states_with_a_move, regret) = plan.choose_moves(model, self.instructions);
             wire::put(bytes, Report { passes: model.passes, states_with_a_move, regret });
         })?;
-        progress.note(&Vec::from_iter(reports.into_iter().flat_map(wire::records)), self.partition.states());
+        if progress.note(&Vec::from_iter(reports.into_iter().flat_map(wire::records)), self.partition.states()) {
+            round.each(|worker| {
+                worker.plan.mark_tested();
+                Ok(())
+            })?;
+        }
         Ok(if progress.has_converged { Verdict::Converged } else { Verdict::Learning })
     }
 
@@ -158,15 +161,18 @@ impl<W: MoveWorld> PeerLearner for Dyna<W> {
 }
 
 impl Progress {
-    fn note(&mut self, reports: &[Report], states: usize) {
+    /// Says whether convergence was tested.
+    fn note(&mut self, reports: &[Report], states: usize) -> bool {
         self.coverage = reports.iter().map(|report| report.states_with_a_move).sum::<u64>() as f64 / states as f64;
-        reports.iter().for_each(|report| self.regret.add(report.regret));
         let passes = reports.iter().map(|report| report.passes).min().unwrap_or(0);
-        if passes >= (2 * self.passes_tested).max(1) {
-            let Regret { total, worst } = std::mem::take(&mut self.regret);
-            let has_settled = total / (states as f64) < SETTLED_MEAN_REGRET && worst < SETTLED_WORST_REGRET;
-            self.has_converged = has_settled && self.passes_tested > 0 && self.coverage == 1.0;
-            self.passes_tested = passes;
+        if passes < (2 * self.passes_tested).max(1) {
+            return false;
         }
+        let mut regret = Regret::default();
+        reports.iter().for_each(|report| regret.add(report.regret));
+        let has_settled = regret.total / (states as f64) < SETTLED_MEAN_REGRET && regret.worst < SETTLED_WORST_REGRET;
+        self.has_converged = has_settled && self.passes_tested > 0 && self.coverage == 1.0;
+        self.passes_tested = passes;
+        true
     }
 }

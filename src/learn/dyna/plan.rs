@@ -2,7 +2,7 @@
 //!
 //! Value iteration in any fixed order would take a sweep for every few moves of the longest path. So values
 //! start unknown in every round, and are computed once each, breadth first from the goals. A state's
-//! neighbours that are nearer to a goal then have their new values. For the others, the last round tells how
+//! neighbours that are nearer to a goal then have their new values. For the others, earlier rounds tell how
 //! far they lie above the state itself. They are never taken to lie below it, so every state has a neighbour with a
 //! lower value, and no noise in the model can build a trap. Where nothing changes from round to round, and the
 //! best moves lead no further from a goal, that is the Bellman equation.
@@ -38,8 +38,8 @@ struct Label {
     value: f64,
 }
 
-/// The steps that earlier moves lose against the present ones, in the present model.
-#[derive(Clone, Copy, Default, Pod, Zeroable, Serialize, Deserialize)]
+/// The steps that the moves of the last test of convergence lose against the present ones, in the present model.
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Regret {
     /// Over all states.
@@ -68,8 +68,15 @@ pub(super) struct Plan {
     values: Vec<f64>,
     #[serde(with = "packed")]
     pub moves: Vec<u8>,
-    #[serde(skip)]
+    /// The moves at the last test of convergence.
+    #[serde(with = "packed")]
+    tested_moves: Vec<u8>,
+    /// A running mean of the earlier rounds' values. With the last round's alone, a value that is too high makes the next
+    /// too low, and along a long path that swing grows.
+    #[serde(with = "packed")]
     last_values: Vec<f64>,
+    /// The rounds that have begun.
+    rounds: u32,
     /// The fewest moves to a goal.
     #[serde(skip)]
     distances: Vec<u32>,
@@ -97,6 +104,8 @@ impl Plan {
         Self {
             values: vec![f64::INFINITY; with_exits],
             moves: vec![NO_MOVE; states],
+            tested_moves: vec![NO_MOVE; states],
+            rounds: 0,
             last_values: vec![f64::INFINITY; with_exits],
             distances: Vec::new(),
             doors: Vec::new(),
@@ -112,11 +121,21 @@ impl Plan {
         &self.values[..self.moves.len()]
     }
 
+    /// Makes the present moves those that regret is measured for.
+    pub fn mark_tested(&mut self) {
+        self.tested_moves.clone_from(&self.moves);
+    }
+
     /// Forgets all values but the goals'.
     pub fn begin<W>(&mut self, region: &Region<W>, model: &Model) {
-        std::mem::swap(&mut self.values, &mut self.last_values);
-        self.values.clear();
-        self.values.resize(self.last_values.len(), f64::INFINITY);
+        // The first round only counted moves, so the second replaces its values. Later ones count ever less.
+        let weight = 2.0 / f64::from(self.rounds.max(2));
+        for (mean, value) in self.last_values.iter_mut().zip(&mut self.values) {
+            let moved = *mean + weight * (*value - *mean);
+            *mean = select_unpredictable(moved.is_finite(), moved, *value);
+            *value = f64::INFINITY;
+        }
+        self.rounds = self.rounds.saturating_add(1);
         self.distances.clear();
         self.distances.resize(self.last_values.len(), UNREACHED);
         self.wave = 0;
@@ -247,7 +266,7 @@ impl Plan {
             #[inline(always)]
             || {
                 let (mut with_a_move, mut regret) = (0, Regret::default());
-                for (state, chosen) in self.moves.iter_mut().enumerate() {
+                for (state, (chosen, &tested)) in self.moves.iter_mut().zip(&self.tested_moves).enumerate() {
                     let value = self.values[state];
                     let rise = |to: u32| match self.values[to as usize] {
                         f64::INFINITY => UNKNOWN_RISE as f32,
@@ -259,7 +278,7 @@ impl Plan {
                     let rises = tries.simd_gt(f32x4::ZERO).select(rises, f32x4::splat(f32::INFINITY));
                     let lowest = least(rises);
                     if value.is_finite() && lowest.is_finite() {
-                        let lost = rises.as_array().get(usize::from(*chosen)).map_or(0.0, |rise| rise - lowest);
+                        let lost = rises.as_array().get(usize::from(tested)).map_or(0.0, |rise| rise - lowest);
                         regret.add(Regret { total: lost.into(), worst: lost.into() });
                         *chosen = rises.simd_eq(f32x4::splat(lowest)).to_bitmask().trailing_zeros() as u8;
                         with_a_move += 1;

@@ -163,8 +163,9 @@ impl<'m> Setup<'m> {
         // The tries that it takes to tell a move's direction grow as the square of its chance to slip.
         let passes = (0.6 / (1.0 - self.maze.slip()).powi(2)).ceil() as u64;
         let interval = Work::steps(passes * learner.steps_in_a_pass());
-        // It converges long before it has tried all four moves of every state this often.
-        let budget = Work::steps(4 * self.states * passes * 8192);
+        // In wide open space, moves that are almost equally good can go on changing places. Sixteen rounds of 32
+        // tries of four moves are enough there too.
+        let budget = Work::steps(16 * passes * 32 * 4 * self.states);
         Ok(Recipe {
             bytes_per_worker: 110 * self.states as usize / self.workers,
             ..Recipe::new(self.algo, self.workers, interval, budget, build(learner))
