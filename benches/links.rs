@@ -9,7 +9,7 @@ use dividend::engine::{Cluster, Engine, Learner, Network, PeerLearner, Rng, Roun
 
 const TABLE_BYTES: usize = 1 << 20;
 const LEARNING: Duration = Duration::from_millis(200);
-const ROUNDS: usize = 10;
+const ROUNDS: usize = 5;
 
 fn wait(quota: Work) -> Result<Work> {
     std::thread::sleep(LEARNING);

@@ -17,7 +17,7 @@ use mpi::topology::{Color, SimpleCommunicator};
 use mpi::traits::{Communicator, CommunicatorCollectives, Destination, MatchedReceiveVec, Root, Source};
 
 use super::launcher::{Launch, granted_cores};
-use super::transport::{EAGER_BYTES, Ranks, Transport, usable_cores};
+use super::transport::{EAGER_BYTES, Ranks, SCATTERED_BYTES, Transport, usable_cores};
 use crate::{Error, Result};
 
 /// Small enough for every MPI to send at once, and to fit one Ethernet packet.
@@ -144,6 +144,25 @@ impl Mpi {
         scope(|scope| wait(root.immediate_broadcast_into(scope, part), stay_awake));
     }
 
+    /// Rank 0 sends each other rank one piece of `part`, which that rank sends to the rest.
+    fn scatter_and_pass_on(&self, part: &mut [u8]) {
+        let (rank, receivers) = (self.world.rank() as usize, self.world.size() as usize - 1);
+        let length = part.len().div_ceil(receivers);
+        if rank == 0 {
+            return self.swap_parts((1..).zip(part.chunks(length)).collect(), Vec::new(), Duration::MAX);
+        }
+        let (mut own, others): (Vec<_>, Vec<_>) =
+            (1..).zip(part.chunks_mut(length)).partition(|&(holder, _)| holder == rank);
+        let mut outgoing = Vec::new();
+        // With very many ranks, the last few get no piece.
+        if let Some((_, piece)) = own.pop() {
+            self.receive_part(0, piece, Duration::MAX);
+            let piece = &*piece;
+            outgoing.extend((1..receivers).map(|offset| (1 + (rank - 1 + offset) % receivers, piece)));
+        }
+        self.swap_parts(outgoing, others, Duration::MAX);
+    }
+
     fn send_part(&self, to: usize, part: &[u8], stay_awake: Duration) {
         let peer = self.world.process_at_rank(to as i32);
         scope(|scope| wait(peer.immediate_send(scope, part), stay_awake));
@@ -171,7 +190,11 @@ impl Transport for Mpi {
         let (mut frame, _) = frame(message);
         self.broadcast_part(&mut frame, self.stay_awake);
         for chunk in unframe(&frame, message).chunks_mut(CHUNK_BYTES) {
-            self.broadcast_part(chunk, Duration::MAX);
+            if chunk.len() < SCATTERED_BYTES {
+                self.broadcast_part(chunk, Duration::MAX);
+            } else {
+                self.scatter_and_pass_on(chunk);
+            }
         }
     }
 

@@ -1,7 +1,7 @@
 //! Projects a run's time onto a cluster with a rank and a core for every worker.
 
 use super::Totals;
-use super::transport::EAGER_BYTES;
+use super::transport::{EAGER_BYTES, SCATTERED_BYTES};
 
 /// The link between any two ranks.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -58,6 +58,12 @@ impl Network {
 /// The depth of a binomial tree that reaches `ranks`.
 pub(crate) fn tree_levels(ranks: usize) -> u64 {
     ranks.next_power_of_two().ilog2().into()
+}
+
+/// The bytes that cross links one after the other when `bytes` are broadcast.
+pub(crate) fn bytes_of_broadcast(bytes: usize, ranks: usize) -> u64 {
+    let levels = tree_levels(ranks);
+    bytes as u64 * if bytes < SCATTERED_BYTES { levels } else { levels.min(2) }
 }
 
 /// A short letter arrives at once. A long one is announced, asked for, and then sent.

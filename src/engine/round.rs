@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::ledger::{Ledger, Superstep};
 use super::mail::{self, Address, EVERYONE, Letter, MASTER};
-use super::projection::{hops_of_exchange, tree_levels};
+use super::projection::{bytes_of_broadcast, hops_of_exchange, tree_levels};
 use super::seat::{Activity, Seat};
 use super::threads::Threads;
 use super::{Cluster, Inbox, Outbox, Stopwatch, Work, wire};
@@ -321,11 +321,11 @@ impl<'r, 'c, W: Send> Round<'r, 'c, W> {
         Ok(Some(self.delivered_to(MASTER)))
     }
 
-    /// Counts an update that the master is going to broadcast, down a tree.
+    /// Counts an update that the master is going to broadcast.
     pub(super) fn count_update(&mut self, bytes: usize) {
         let levels = tree_levels(self.workers());
         self.ledger.effort.bytes_down += (bytes * self.workers()) as u64;
-        self.superstep.link_bytes += levels * bytes as u64;
+        self.superstep.link_bytes += bytes_of_broadcast(bytes, self.workers());
         // A delta waits for an answer to its frame, and the update's body follows its own frame.
         self.superstep.hops += if levels > 0 { 2 + levels } else { 0 };
     }

@@ -4,6 +4,9 @@ use std::num::NonZero;
 
 /// MPI sends a message this small without waiting for its receiver.
 pub(super) const EAGER_BYTES: usize = 3000;
+/// A broadcast of this size or more is sent in pieces that the receivers pass on to each other. Down a tree, it would
+/// cross the links of each level in turn.
+pub(super) const SCATTERED_BYTES: usize = 1 << 16;
 
 /// Moves byte messages of any size between ranks. Messages between two ranks stay in order.
 pub(super) trait Transport {

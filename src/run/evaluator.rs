@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::Metrics;
 use super::episodes::{Episodes, Limit, Outcomes, Part};
 use super::problem::{Policy, Problem, Sample};
-use crate::engine::{Cluster, EvaluationCost, Stopwatch, Weights, tree_levels};
+use crate::engine::{Cluster, EvaluationCost, Stopwatch, Weights, bytes_of_broadcast, tree_levels};
 use crate::{Error, Result};
 
 /// How often a rank that is playing looks for an interruption.
@@ -244,14 +244,18 @@ fn busiest(played: &[Timed], workers: usize, cost: fn(&Timed) -> f64) -> f64 {
     (0..workers.min(played.len())).map(of_worker).fold(0.0, f64::max)
 }
 
-/// With a rank for each worker, the policies go down a tree, and the outcomes come back to the master.
+/// With a rank for each worker, the policies are broadcast, and the outcomes come back to the master.
 fn messages(policies: &[Policy], played: &[Timed], workers: usize) -> EvaluationCost {
     if workers == 1 || played.len() == 1 {
         return EvaluationCost::default();
     }
     let size = |policy: &Policy| if let Policy::Learned(weights) = policy { weights.bytes() } else { 0 };
-    let down = policies.iter().map(size).sum::<usize>() as u64;
+    let down = policies.iter().map(size).sum();
     let up = played.iter().filter_map(|timed| timed.part.outcome.as_ref()).map(Vec::len).sum::<usize>() as u64;
     let levels = tree_levels(workers);
-    EvaluationCost { link_bytes: levels * down + up, hops: 2 * levels + 2, ..EvaluationCost::default() }
+    EvaluationCost {
+        link_bytes: bytes_of_broadcast(down, workers) + up,
+        hops: 2 * levels + 2,
+        ..EvaluationCost::default()
+    }
 }
