@@ -14,7 +14,7 @@ pub const LEARNERS: [&str; 17] = [
     "maze --size 41 --algo ps-v4 --interval-steps 20001 --steps 3000000",
     "maze --size 41 --algo ps-v5 --interval 20 --episodes 3000",
     "maze --size 41 --algo ps-best",
-    "maze --size 41 --layout open --slip 0.2 --interval-steps 5000",
+    "maze --size 41 --layout open --slip 0.2 --interval-steps 5000 --steps 1500000",
     "maze --size 21 --algo q-learning --slip 0.2 --interval-steps 999 --steps 300000",
     "maze --size 21 --algo sarsa --slip 0.2 --interval-steps 999 --steps 300000",
     "jobs --algo sarsa --interval-steps 5000 --steps 900000 --uptime 2h --eval-episodes 1",
